@@ -1,0 +1,1 @@
+"""The `torchknn` command. It parses, calls the library, and shows the result."""

@@ -1,0 +1,57 @@
+"""Where a plot goes: a file, a window, or both."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import matplotlib
+from matplotlib.backend_bases import FigureCanvasBase
+from matplotlib.figure import Figure
+
+from torchknn.files import replacing
+
+from . import terminal
+from .options import Picture
+
+# Users' text must stay text: no formula between dollar signs.
+_STYLE = {"text.parse_math": False, "text.usetex": False, "font.size": 9, "svg.fonttype": "none"}
+
+
+def check_picture(picture: Picture) -> None:
+    if picture.plot and picture.plot.suffix[1:].lower() not in set(
+        FigureCanvasBase.get_supported_filetypes()
+    ) - {"pgf"}:
+        raise ValueError(f"--plot {picture.plot} must end in a picture's suffix, such as .png, .svg or .pdf")
+    if picture.show and not _has_window():
+        raise ValueError(
+            "--show found no display or no window toolkit (such as Tk or Qt). Use --plot FILE instead"
+        )
+
+
+def _has_window() -> bool:
+    from matplotlib import pyplot
+
+    figure = pyplot.figure()
+    pyplot.close(figure)
+    return figure.canvas.required_interactive_framework is not None
+
+
+@contextmanager
+def drawing(picture: Picture) -> Iterator[Figure]:
+    """Yield a figure to draw on, then save it and show it as asked."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(record=True) as complaints:
+        if picture.show:
+            from matplotlib import pyplot
+
+            figure = pyplot.figure(layout="constrained")
+        else:
+            figure = Figure(layout="constrained")
+        yield figure
+        if picture.plot:
+            with replacing(picture.plot) as draft:
+                figure.savefig(draft, dpi=120)
+            terminal.tell(f"Saved the plot as {picture.plot}")
+        if picture.show:
+            pyplot.show()
+    if any("missing from" in str(complaint.message) for complaint in complaints):
+        terminal.notes(["the plot's font lacks some characters. An .svg plot leaves the font to its viewer"])

@@ -1,0 +1,74 @@
+"""The program: its commands, and how it starts and ends.
+
+Nothing that is imported from here may import torch or NumPy before a command runs, or `--help` would wait.
+"""
+
+import gc
+import os
+import sys
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from . import evaluate, fit, predict, segment, tune
+from .command import command
+
+app = typer.Typer(
+    name="torchknn",
+    help="Exact, fast k-nearest-neighbour classification, on the CPU or CUDA.",
+    epilog="Start with:  torchknn eval\n\nThen:  torchknn predict",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+for name, function, examples in [
+    ("eval", evaluate.evaluate, evaluate.EXAMPLES),
+    ("predict", predict.predict, predict.EXAMPLES),
+    ("tune", tune.tune, tune.EXAMPLES),
+    ("fit", fit.fit, fit.EXAMPLES),
+    ("segment", segment.segment, segment.EXAMPLES),
+]:
+    app.command(name, epilog="\n\n".join(["Examples:", *examples]))(command(function))
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("torchknn", version("torchknn"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def run() -> None:
+    """Run the command line, and end the process."""
+    # Importing torch makes about a million lasting objects. Collecting among them as they come, and
+    # taking them apart at exit, would each cost more than a small job does.
+    gc.set_threshold(200_000, 50, 100)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError):
+            stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    status = 0
+    try:
+        app()
+    except SystemExit as ending:
+        status = ending.code if isinstance(ending.code, int) else int(bool(ending.code))
+    except KeyboardInterrupt:
+        status = 130
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(
+            OSError, AttributeError
+        ):  # Each command has flushed its result, and reported any failure.
+            stream.flush()
+    os._exit(status)

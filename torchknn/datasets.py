@@ -1,0 +1,110 @@
+"""The two example data sets. data/CREDITS.md names their authors.
+
+>>> features, labels, feature_names = load_iris()
+>>> features.shape
+(150, 4)
+"""
+
+import hashlib
+import io
+import os
+import sys
+from collections.abc import Callable
+from importlib import resources
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from .files import replacing
+
+SKIN_FILE = "Skin_NonSkin.txt"
+SKIN_URL = "https://archive.ics.uci.edu/static/public/229/skin+segmentation.zip"
+SKIN_SHA256 = "e30c0a845385dcc95a45c45ed263465674a49638e98ef740afd520769c7714a4"
+SKIN_CLASSES = ("non-skin", "skin")
+_MOST_BYTES = 16 << 20  # The file has 3.4 MB, so anything larger is some other file.
+
+
+class Dataset(NamedTuple):
+    """Features (rows x columns), a text label for each row, and a name for each column."""
+
+    features: np.ndarray
+    labels: np.ndarray
+    feature_names: list[str]
+
+
+def load_iris() -> Dataset:
+    """Fisher's 150 irises: four float64 lengths in centimetres, and the species."""
+    text = resources.files("torchknn.data").joinpath("iris.csv").read_text(encoding="utf-8")
+    header, *rows = (line.split(",") for line in text.splitlines())
+    features = np.array([row[:-1] for row in rows], dtype=np.float64)
+    return Dataset(features, np.array([row[-1] for row in rows]), header[:-1])
+
+
+def load_skin(*, progress: Callable[[int, int], None] | None = None) -> Dataset:
+    """UCI's 245,057 pixels: uint8 blue, green and red, and `skin` or `non-skin`.
+
+    The first call downloads the file into `data_folder()`, calling `progress(done, total)` with byte
+    counts (`total` is 0 if unknown). A file that is already there is used as it is.
+    """
+    path = data_folder() / SKIN_FILE
+    if not path.exists():
+        _download_skin(path, progress)
+    try:
+        if not path.stat().st_size:
+            raise ValueError("it is empty")
+        table = np.loadtxt(path, dtype=np.uint8, ndmin=2, encoding="utf-8-sig")
+        if table.shape[1] != 4 or table[:, 3].min() < 1 or table[:, 3].max() > 2:
+            raise ValueError("each line must hold blue, green, red, and 1 or 2")
+    except ValueError as error:
+        raise ValueError(f"{path} is not the skin data ({error}); delete it to download it again") from None
+    labels = np.array(SKIN_CLASSES).take(2 - table[:, 3])
+    return Dataset(np.ascontiguousarray(table[:, :3]), labels, ["blue", "green", "red"])
+
+
+def data_folder() -> Path:
+    """Where downloads are kept: `TORCHKNN_DATA` if that is set, else the user's cache folder."""
+    if chosen := os.environ.get("TORCHKNN_DATA"):
+        return Path(chosen).expanduser()
+    variable, usual = {
+        "win32": ("LOCALAPPDATA", "AppData/Local"),
+        "darwin": ("XDG_CACHE_HOME", "Library/Caches"),
+    }.get(sys.platform, ("XDG_CACHE_HOME", ".cache"))
+    return Path(os.environ.get(variable) or Path.home() / usual) / "torchknn"
+
+
+def _download_skin(path: Path, progress: Callable[[int, int], None] | None) -> None:
+    import http.client
+    import zipfile
+    import zlib
+
+    try:
+        with zipfile.ZipFile(_fetch(SKIN_URL, progress)) as archive, archive.open(SKIN_FILE) as member:
+            content = member.read(_MOST_BYTES)
+        if hashlib.sha256(content).hexdigest() != SKIN_SHA256:
+            raise OSError("its SHA-256 checksum is wrong")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(path) as draft:
+            draft.write_bytes(content)
+    except (OSError, KeyError, http.client.HTTPException, zipfile.BadZipFile, zlib.error) as error:
+        raise OSError(
+            f"could not download the skin data: {getattr(error, 'reason', error)}. Get {SKIN_URL} and unzip "
+            f"{SKIN_FILE} into {path.parent}, or set TORCHKNN_DATA to a folder that holds it"
+        ) from error
+
+
+def _fetch(url: str, progress: Callable[[int, int], None] | None) -> io.BytesIO:
+    import urllib.request
+
+    received = io.BytesIO()
+    with urllib.request.urlopen(url, timeout=30) as response:
+        total = response.length or 0
+        while piece := response.read(1 << 15):
+            received.write(piece)
+            if received.tell() > _MOST_BYTES:
+                raise OSError("the server sent far more than the file holds")
+            if progress:
+                progress(received.tell(), total)
+    if received.tell() < total:
+        raise OSError(f"it was cut off after {received.tell():,} of {total:,} bytes")
+    return received

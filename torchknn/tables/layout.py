@@ -1,0 +1,253 @@
+"""How a text table is laid out, judged from its first lines: separator, titles, header and decimal mark."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from .cells import MISSING_NUMBERS, NUMBER, folded, is_number
+from .roles import is_label_name
+from .table import check_width
+
+WHITESPACE = " "
+_SEPARATORS = ("\t", ";", ",", "|", WHITESPACE)  # in order of preference
+_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: list[str]  # an empty string for each column with no name
+    start: int  # lines before the first row
+    separator: str
+    decimal: str = "."
+    text_columns: Collection[int] = ()
+    most_fields: int = 0  # in any row seen, counting empty ones at its end
+    titles: int = 0  # lines left out above the table
+    quote: str = '"'
+    escape: str | None = None
+    comment: str = "#"
+
+
+class _Record(NamedTuple):
+    start: int
+    stop: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+def comment_pattern(mark: str, separator: str) -> str:
+    """A comment line. `#ff0000,1,2` and `#,name,size` are rows, so `#` needs a space or no separator."""
+    if mark != "#" or separator == WHITESPACE:
+        return rf"^ *{mark}.*"
+    return rf"^#(?:[ #].*|[^{separator}\n]*$)"
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    return next((record.cells for record in _records([line], separator)), [])
+
+
+def find_layout(
+    name: str, lines: list[str], header: bool | None, expected: Collection[str], separator: str | None = None
+) -> Layout:
+    """Judge a file by its first `lines`. A first row with one of the `expected` names is a header."""
+    separator = separator or max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
+    if not _fit(lines, separator):
+        separator = ","
+    records = _records(lines, separator)
+    if not records:
+        raise ValueError(f"{name} has no rows")
+    check_width(name, len(records[-1].cells))
+    sample = _Sample(records, separator)
+    heading, first = sample.find_start(name, header, {folded(column) for column in expected})
+    rows = records[first:]
+    titles = first if heading is None else heading
+    start = rows[0].start if rows else records[-1].stop
+    if heading is not None:
+        names = records[heading].cells
+    else:
+        names = sample.commented_header(lines[:start]) if header is not False else []
+    # R names its rows but not their column, so its header is one short.
+    if len(names) == sample.width - 1 and sample.width - 1 in sample.used and _distinct_starts(rows):
+        names = ["", *names]
+    width = max((column + 1 for column in sample.used if column < sample.width), default=0)
+    names = names + [""] * (width - len(names))
+    while len(names) > width and not names[-1]:
+        names.pop()
+    decimal = _decimal_mark(rows, separator)
+    text_columns = {
+        column
+        for row in rows
+        for column, cell in enumerate(row.cells)
+        if cell not in MISSING_NUMBERS and not NUMBER[decimal].fullmatch(cell)
+    }
+    most_fields = max((len(row.cells) for row in rows), default=0)
+    return Layout(names, start, separator, decimal, text_columns, most_fields, titles)
+
+
+class _Sample:
+    """The first records, with what the later half of them, which is surely data, says of each column."""
+
+    def __init__(self, records: list[_Record], separator: str) -> None:
+        self.records = records
+        self.separator = separator
+        body = records[len(records) // 2 :]
+        self.width = _usual_width(body)[0]
+        self.used = {column for record in records for column, cell in enumerate(record.cells) if cell}
+        self.used &= {
+            column for record in records[1:] or records for column, cell in enumerate(record.cells) if cell
+        }
+        lead: Counter[int] = Counter()
+        for record in body[-50:]:
+            for column, cell in enumerate(record.cells):
+                if cell not in MISSING_NUMBERS:
+                    lead[column] += 1 if is_number(cell) else -1
+        self.numeric = {column for column, numbers in lead.items() if numbers >= 0}
+        self.filled = max(record.filled for record in body)
+
+    def find_start(self, name: str, header: bool | None, expected: set[str]) -> tuple[int | None, int]:
+        """Which record is the header, if any, and which is the first row."""
+        records = self.records
+        first = next((at for at, record in enumerate(records) if self._is_row(record)), 0)
+        headings = [at for at in range(first) if self._is_heading(records[at])]
+        if headings and header is not False:
+            # A title stands apart from the table, and a row of groups or units has fewer distinct cells.
+            gaps = [at for at in headings[1:] if records[at].start > records[at - 1].stop]
+            near = [at for at in headings if at >= max(gaps, default=0)]
+            heading = max(near, key=lambda at: len(set(records[at].cells[: self.width]) - {""}))
+            return heading, heading + 1
+        top = next((at for at in range(first) if not self._is_title(records[at])), first)
+        if header is None:
+            header = self._names_columns(name, top, expected)
+        return (top, top + 1) if header else (None, top)
+
+    def commented_header(self, above: list[str]) -> list[str]:
+        """The names in a comment just above the rows, as NumPy writes them."""
+        if not above or not above[-1].startswith("#"):
+            return []
+        record = _Record(0, 0, split_line(above[-1].lstrip("# "), self.separator))
+        return record.cells if len(record.cells) == self.width and self._is_heading(record) else []
+
+    def _tally(self, record: _Record) -> tuple[int, int]:
+        """How many numbers, and how many words, a record has in the numeric columns."""
+        cells = [
+            cell for at, cell in enumerate(record.cells) if at in self.numeric and cell not in MISSING_NUMBERS
+        ]
+        numbers = sum(map(is_number, cells))
+        return numbers, len(cells) - numbers
+
+    def _is_full(self, record: _Record) -> bool:
+        if self.separator == WHITESPACE:
+            return self.width - 1 <= len(record.cells) <= self.width
+        return 2 * record.filled > self.filled or (not record.cells[0] and 2 * record.filled == self.filled)
+
+    def _is_row(self, record: _Record) -> bool:
+        numbers, words = self._tally(record)
+        return self._is_full(record) and (numbers >= max(words, 1) or not self.numeric)
+
+    def _is_heading(self, record: _Record) -> bool:
+        numbers, words = self._tally(record)
+        return self._is_full(record) and words > numbers
+
+    def _is_title(self, record: _Record) -> bool:
+        lead = record.cells[0]
+        is_word = lead not in MISSING_NUMBERS and not is_number(lead)
+        return is_word and (record.filled == 1 or len(record.cells) != self.width)
+
+    def _names_columns(self, name: str, at: int, expected: set[str]) -> bool:
+        """Whether a record with no words above the numbers is a header all the same."""
+        cells = self.records[at].cells
+        below = [record.cells for record in self.records[at + 1 :] if len(record.cells) >= len(cells)]
+        if expected and expected <= set(map(folded, cells)):
+            return True
+        starts = [row[0] for row in below]
+        if not cells[0] and starts and all(map(str.isdecimal, starts)) and len(set(starts)) == len(starts):
+            steps = {int(after) - int(before) for before, after in pairwise(starts)}
+            if steps <= {1} or cells[1:2] == ["0"]:
+                return True
+        words = {
+            at: cell for at, cell in enumerate(cells) if cell not in MISSING_NUMBERS and not is_number(cell)
+        }
+        seen = {at: Counter(row[at] for row in below) for at in words}
+        if any(cell in seen[at] for at, cell in words.items()):
+            return False
+        if words and not self.numeric:
+            return not expected or len(below) > 10 or not expected.isdisjoint(map(folded, cells))
+        if any(at in self.numeric for at in words) and len(self.numeric) <= 2 * len(words) and len(words) > 1:
+            return True
+        numbers = [cell for cell in cells if is_number(cell)]
+        # pandas numbers the columns that have no names: 0, 1, 2 and so on.
+        if len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]:
+            whole = all(
+                row[at].isdecimal() for row in below[:5] for at, cell in enumerate(cells) if is_number(cell)
+            )
+            if len(numbers) > 3 or not whole:
+                return True
+        if any(map(is_label_name, words.values())):
+            return True
+        if any(at not in self.numeric and min(seen[at].values(), default=0) >= 10 for at in words):
+            raise ValueError(
+                f"{name}: line {self.records[at].start + 1} may be a header or a row, since it has numbers but "
+                "also a word that no row below has. Say which with --header or --no-header"
+            )
+        return False
+
+
+def _records(lines: Sequence[str], separator: str) -> list[_Record]:
+    """The lines' cells, without comments and blank rows."""
+    comment = re.compile(comment_pattern("#", separator))
+    kept = ("\n" if comment.match(line) else line for line in lines)
+    if separator == WHITESPACE:
+        kept = (line.replace("\t", " ").strip() + "\n" for line in kept)
+    reader = csv.reader(kept, delimiter=separator, skipinitialspace=True)
+    records, start = [], 0
+    with suppress(csv.Error):  # A huge cell ends the sample.
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                records.append(_Record(start, reader.line_num, cells))
+            start = reader.line_num
+    return records
+
+
+def _usual_width(records: list[_Record]) -> tuple[int, int]:
+    """The commonest number of cells, and how many records have it."""
+    return max(Counter(len(record.cells) for record in records).items(), key=lambda item: item[::-1])
+
+
+def _fit(lines: list[str], separator: str) -> float:
+    """How well a separator explains the lines: it should give equal rows, and set numbers apart."""
+    if separator != WHITESPACE and not any(separator in line for line in lines):
+        return 0
+    records = _records(lines, separator)
+    if not records:
+        return 0
+    width, agreeing = _usual_width(records)
+    if width == 1:
+        return 0
+    cells = [cell for record in records[-20:] for cell in record.cells[:50] if cell]
+    numbers = sum(map(is_number, cells)) / max(len(cells), 1)
+    # Spaces also occur inside cells, where they leave the true separator in the pieces.
+    joined = separator == WHITESPACE and sum(
+        not is_number(cell) and ("," in cell or ";" in cell) for cell in cells
+    )
+    return agreeing / len(records) + numbers / 4 - joined / max(len(cells), 1)
+
+
+def _distinct_starts(rows: list[_Record]) -> bool:
+    return len({row.cells[0] for row in rows}) == len(rows)
+
+
+def _decimal_mark(rows: list[_Record], separator: str) -> str:
+    """The comma if numbers have it. `1,234` alone may mean thousands, except between semicolons."""
+    commas = [cell for row in rows for cell in row.cells if "," in cell and is_number(cell, ",")]
+    if not commas:
+        return "."
+    points = sum("." in cell and is_number(cell, ".") for row in rows for cell in row.cells)
+    sure = sum(not _THOUSANDS.fullmatch(cell) for cell in commas)
+    return "," if (sure and len(commas) > points) or (separator == ";" and not points) else "."
