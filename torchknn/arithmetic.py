@@ -1,0 +1,79 @@
+"""Float64 arithmetic that gives the same bits on every device and engine.
+
+Library sums, powers and logarithms differ in their last bit between CPU, CUDA and numba. These are
+built from operations that IEEE 754 fixes, in one order. The elementwise ones also run on
+`engines.compiled.simd.Value`, which is how the compiled kernels get the very same formulas.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+LANES = 32
+"""A sum keeps this many running totals, term j going to total j mod LANES, and then folds them in halves."""
+
+_FRACTION_BITS = 52
+_DROPPED_BITS = 21
+_LOG_SERIES = [2 / math.log(2) / (2 * n + 1) for n in range(11)]
+_EXP_SERIES = [math.log(2) ** n / math.factorial(n) for n in range(14)]
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+
+
+def ordered_sum(terms: Tensor) -> Tensor:
+    """Sum over the last dimension in the order that `LANES` describes. Overwrites `terms`."""
+    count = terms.shape[-1]
+    for start in range(LANES, count, LANES):
+        width = min(LANES, count - start)
+        terms.narrow(-1, 0, width).add_(terms.narrow(-1, start, width))
+    count = min(count, LANES)
+    while count > 1:
+        half = 1 << (count - 1).bit_length() - 1
+        terms.narrow(-1, 0, count - half).add_(terms.narrow(-1, half, count - half))
+        count = half
+    return terms.select(-1, 0).contiguous()
+
+
+def sqrt(x: Tensor) -> Tensor:
+    """The correctly rounded root. Torch's CPU build takes it from MKL, which misses about 1 in 70."""
+    return torch.from_numpy(np.sqrt(x.numpy())) if x.is_cpu else x.sqrt()
+
+
+def rounded_key(distance: Any) -> Any:
+    """An int64 that orders distances as their leading 32 bits do. Subnormal ones keep all their bits."""
+    bits = distance.view(torch.int64)
+    dropped = (bits >= 1 << _FRACTION_BITS).to(torch.int64) << _DROPPED_BITS
+    return (bits + (dropped >> 1)) & -dropped.clamp(min=1)
+
+
+def log2(x: Any) -> Any:
+    """Logarithm of x > 0, exact at powers of two. Finite, and meaningless, at 0."""
+    tiny = x < 2.0**-1000
+    bits = (x * 2.0**64).where(tiny, x).view(torch.int64)
+    exponent = (bits - _ROOT_HALF_BITS) >> _FRACTION_BITS
+    mantissa = (bits - (exponent << _FRACTION_BITS)).view(torch.float64)
+    ratio = (mantissa - 1.0) / (mantissa + 1.0)
+    whole = (exponent - 64).where(tiny, exponent).to(torch.float64)
+    return whole + ratio * _polynomial(ratio * ratio, _LOG_SERIES)
+
+
+def exp2(x: Any) -> Any:
+    """2 to the power x, exact at whole numbers; 0 and infinity beyond float64's range."""
+    x = x.clamp(min=-1100.0, max=1100.0)
+    whole = (x + 0.5).floor()
+    exponent = whole.to(torch.int64)
+    half = exponent >> 1
+    return _polynomial(x - whole, _EXP_SERIES) * _power_of_two(half) * _power_of_two(exponent - half)
+
+
+def _power_of_two(exponent: Any) -> Any:
+    return ((exponent + 1023) << _FRACTION_BITS).view(torch.float64)
+
+
+def _polynomial(x: Any, coefficients: list[float]) -> Any:
+    total = x * coefficients[-1]
+    for coefficient in coefficients[-2:0:-1]:
+        total = (total + coefficient) * x
+    return total + coefficients[0]

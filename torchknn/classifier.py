@@ -1,0 +1,193 @@
+"""`KNNClassifier`: the vote of the k nearest training rows."""
+
+import math
+from collections.abc import Mapping
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import vote
+from .compiling import uncompiled
+from .labels import Labels, as_labels, decode, encode, places_among
+from .model import KNNModel, as_sample_weight
+from .options import check_choice
+from .ranking import Found
+from .searcher import Progress
+from .training import TrainingSet
+
+_TABLE_CELLS = 1 << 22
+
+
+class Explanation(NamedTuple):
+    """Predictions with their grounds: the probabilities, and each neighbour's distance, row and label."""
+
+    predictions: Labels
+    probabilities: Tensor
+    distances: Tensor
+    indices: Tensor
+    labels: Labels
+
+
+class KNNClassifier(KNNModel):
+    """An exact k-nearest-neighbour classifier. Calling it gives the probabilities.
+
+    Queries are (..., columns). With none, each training row is answered with that row left out.
+
+    >>> model = KNNClassifier(k=3).fit([[0.0], [1.0], [2.0], [9.0]], ["a", "a", "b", "b"])
+    >>> model.predict([[0.5], [8.0]]).tolist()
+    ['a', 'b']
+    """
+
+    saved_options = (*KNNModel.saved_options, "tie_break", "class_weight")
+
+    def __init__(
+        self,
+        k: int = 5,
+        p: float = 2.0,
+        metric: str = "minkowski",
+        weights: vote.Weights = "uniform",
+        temperature: float = 0.07,
+        tie_break: str = "smallest",
+        class_weight: Mapping[Any, float] | str | None = None,
+        scale: str | None = None,
+        device: Any = None,
+        *,
+        engine: str = "auto",
+        chunk_size: int | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        running: dict[str, Any] = {"engine": engine, "chunk_size": chunk_size, "progress": progress}
+        super().__init__(k, p, metric, weights, temperature, scale, device, **running)
+        self.tie_break, self.class_weight = tie_break, class_weight
+
+    @property
+    def classes_(self) -> Labels:
+        """The classes in sorted order, which is that of the probabilities' columns."""
+        labels = self._fitted().labels
+        return labels.clone() if isinstance(labels, Tensor) else labels.copy()
+
+    @property
+    def labels_(self) -> Labels:
+        """The label of each training row."""
+        return decode(self._fitted().labels, self._fitted().targets)
+
+    def forward(self, X: Any) -> Tensor:
+        return self.predict_proba(X)
+
+    @uncompiled
+    def predict(self, X: Any = None) -> Labels:
+        """The winning label of each query: a tensor for numbers, a NumPy array for text."""
+        return decode(self._fitted().labels, self._winning_codes(X))
+
+    @uncompiled
+    def predict_proba(self, X: Any = None) -> Tensor:
+        """Each class's share of the vote, (..., classes); differentiable in `X` unless weights are uniform."""
+        by_class = self._class_weights()
+        return self._answer(X, lambda found, dtype: [self._shares(*self._ballots(found, dtype, by_class), dtype)])[0]
+
+    @uncompiled
+    def explain(self, X: Any = None) -> Explanation:
+        """`predict`, `predict_proba` and `kneighbors` from one search, with the neighbours' labels."""
+        by_class = self._class_weights()
+
+        def answer(found: Found, dtype: torch.dtype) -> list[Tensor]:
+            codes, weights = self._ballots(found, dtype, by_class)
+            shares = self._shares(codes, weights, dtype)
+            return [self._winners(codes, weights), shares, found.distances.to(dtype), found.rows, codes]
+
+        winners, shares, distances, rows, codes = self._answer(X, answer)
+        labels = self._fitted().labels
+        return Explanation(decode(labels, winners), shares, distances, rows, decode(labels, codes))
+
+    @uncompiled
+    def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
+        """The share of `y` that is predicted rightly. With no arguments, the leave-one-out accuracy."""
+        data = self._fitted()
+        assert data.classes is not None
+        if y is None and X is not None:
+            raise TypeError("y must hold the true label of each query; got None")
+        predicted = self._winning_codes(X).cpu().numpy()
+        if not predicted.size:
+            raise ValueError("X must have at least one row to score; got 0")
+        if y is None:
+            truth = data.targets.cpu().numpy()
+        else:
+            y = y if predicted.ndim == 1 else y.reshape(-1) if hasattr(y, "reshape") else np.ravel(y)
+            truth = places_among(data.classes, as_labels(y, predicted.size))
+        weights = None if sample_weight is None else as_sample_weight(sample_weight, predicted.size).cpu().numpy()
+        return float(np.average(predicted.ravel() == truth, weights=weights))
+
+    def _winning_codes(self, X: Any) -> Tensor:
+        by_class = self._class_weights()
+        X = X.detach() if isinstance(X, Tensor) else X
+        return self._answer(X, lambda found, dtype: [self._winners(*self._ballots(found, dtype, by_class))])[0]
+
+    def _ballots(self, found: Found, dtype: torch.dtype, by_class: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """Each neighbour's class code and weight."""
+        codes = self._fitted().targets.take(found.rows)
+        return codes, self._weights_of(found, dtype, None if by_class is None else by_class[codes])
+
+    def _winners(self, codes: Tensor, weights: Tensor | None) -> Tensor:
+        check_choice("tie_break", self.tie_break, vote.TIE_BREAKS)
+        return vote.winners(codes, weights, self._fitted().labels.shape[0], self.tie_break)
+
+    def _shares(self, codes: Tensor, weights: Tensor | None, dtype: torch.dtype) -> Tensor:
+        """Probabilities as `dtype`; with many classes, the float64 table is made a few queries at a time."""
+        classes = self._fitted().labels.shape[0]
+        step = max(1, _TABLE_CELLS // classes)
+        if len(codes) <= step:
+            return vote.probabilities(codes, weights, classes).to(dtype)
+        shares = codes.new_empty((len(codes), classes), dtype=dtype)
+        for start in range(0, len(codes), step):
+            part = slice(start, start + step)
+            shares[part] = vote.probabilities(codes[part], None if weights is None else weights[part], classes)
+        return shares
+
+    def _class_weights(self) -> Tensor | None:
+        if self.class_weight is None:
+            return None
+        self._check_class_weight()
+        data = self._fitted()
+        if isinstance(self.class_weight, str):
+            counts = data.counts.double()
+            return counts.sum() / (counts * len(counts))
+        assert data.classes is not None
+        classes = data.classes.tolist()
+        # A weight for a class still to come is fine, unless a class also lacks one: that is a misspelling.
+        unknown, unweighted = self.class_weight.keys() - classes, set(classes) - self.class_weight.keys()
+        if unknown and unweighted:
+            raise ValueError(
+                f"class_weight names {min(unknown, key=str)!r}, which is not a class, and leaves out the class "
+                f"{min(unweighted)!r}"
+            )
+        weights = [float(self.class_weight.get(label, 1.0)) for label in classes]
+        return torch.tensor(weights, dtype=torch.float64, device=data.rows.device)
+
+    def _check_class_weight(self) -> None:
+        if not isinstance(self.class_weight, Mapping):
+            if not isinstance(self.class_weight, str | None) or self.class_weight not in (None, "balanced"):
+                needed = "None, 'balanced' or a mapping from label to weight"
+                raise ValueError(f"class_weight must be {needed}; got {self.class_weight!r}")
+            return
+        for label, weight in self.class_weight.items():
+            if not isinstance(label, str | Real | np.bool_):
+                raise TypeError(f"class_weight must have plain numbers or text as its keys; got {label!r}")
+            if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
+                raise ValueError(f"class_weight must be finite and at least 0; got {weight!r} for {label!r}")
+
+    def _check_options(self) -> None:
+        super()._check_options()
+        check_choice("tie_break", self.tie_break, vote.TIE_BREAKS)
+        self._check_class_weight()
+
+    def _check_fit(self, data: TrainingSet) -> None:
+        super()._check_fit(data)
+        if data.classes is None:
+            raise ValueError("the state has no classes: it is a regressor's")
+
+    def _targets(self, y: Any, count: int) -> tuple[Tensor, np.ndarray]:
+        classes, codes = encode(as_labels(y, count))
+        return torch.from_numpy(codes), classes

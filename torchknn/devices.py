@@ -1,0 +1,66 @@
+"""Choosing and checking the device that a job runs on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+_WORTH_STARTING_CUDA = 4e11
+"""Products (rows x queries x columns) that take the CPU engines about as long as CUDA takes to start."""
+
+_TREE_COLUMNS = 6
+
+
+def resolve_device(name: str, *, rows: int, queries: int, columns: int) -> torch.device:
+    """The device for "cpu", "cuda", "cuda:N" or "auto": CUDA where it is present and the job gains."""
+    if name != "auto":
+        return check_device(name)
+    gains = columns > _TREE_COLUMNS and rows * queries * max(columns, 32) > _WORTH_STARTING_CUDA
+    return torch.device("cuda" if gains and torch.cuda.is_available() else "cpu")
+
+
+def check_device(name: str | int | torch.device) -> torch.device:
+    """The device of that name, if searches can run on it."""
+    try:
+        device = torch.device("cuda", name) if isinstance(name, int) else torch.device(name)
+    except (RuntimeError, TypeError):
+        device = None
+    if device is None or device.type not in ("cpu", "cuda"):
+        raise ValueError(f"device must be cpu, cuda or cuda:N; got {name!r}")
+    if device.type == "cuda":
+        if not torch.cuda.is_available():
+            cause = "no CUDA device is available" if torch.version.cuda else "this torch was built without CUDA"
+            raise ValueError(f"device is {device}, but {cause}; use cpu")
+        if (device.index or 0) >= (count := torch.cuda.device_count()):
+            raise ValueError(f"device is {device}, but the last CUDA device here is cuda:{count - 1}")
+    return device
+
+
+def working_bytes(device: torch.device) -> int:
+    """The size of the largest temporary that a search may hold on `device`; it holds a few at a time."""
+    if device.type == "cpu":
+        return 32 << 20
+    free, _ = torch.cuda.mem_get_info(device)
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return max(16 << 20, min(2 << 30, (free + cached) // 8))
+
+
+@contextmanager
+def room_for(rows: torch.Tensor, device: torch.device) -> Iterator[None]:
+    """Explain a CUDA out-of-memory error that comes from holding or searching `rows`."""
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise MemoryError(
+            f"{len(rows):,} rows of {rows.shape[1]:,} columns ({rows.nbytes / 2**30:.1f} GiB, and up to twice "
+            f"that again for the index) do not fit in the free memory of device {device}; use the cpu, "
+            "or spread the rows over several GPUs with torchknn.distributed"
+        ) from error
+
+
+def move(rows: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """`rows` on `device`."""
+    if rows.device == device:
+        return rows
+    with room_for(rows, device):
+        return rows.to(device)

@@ -1,0 +1,117 @@
+"""The one search: checked rows and queries in, a chunk of queries at a time through an engine."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .devices import check_device, working_bytes
+from .engines.choice import Engines
+from .growing import Growing
+from .metric import Metric
+from .options import check_k, check_search_options
+from .ranking import Found, merge, without_own_row
+
+Progress = Callable[[int, int], object]
+Summary = Callable[[Found], Sequence[Tensor]]
+"""Turns a chunk's neighbours into tensors with a row for each query, made from that query's alone."""
+
+
+class SearchOptions(NamedTuple):
+    """How to run a search. None of it changes the answer."""
+
+    engine: str = "auto"
+    chunk_size: int | None = None
+    progress: Progress | None = None
+
+
+class Searcher:
+    """Rows that can grow, and the engines built on them so far. Only the rows are copied or pickled."""
+
+    def __init__(self, rows: Tensor, metric: Metric) -> None:
+        self.metric = metric
+        self._rows = Growing(rows)
+        self._parts: tuple[Engines, ...] = ()
+
+    def __reduce__(self) -> tuple[type, tuple[Tensor, Metric]]:
+        return Searcher, (self._rows.trimmed(), self.metric)
+
+    @property
+    def rows(self) -> Tensor:
+        return self._rows.values
+
+    def add(self, rows: Tensor, whole: Tensor | None = None) -> None:
+        """Append rows; the engines catch up at the next search. Share `whole`, if the caller has the result."""
+        if whole is None:
+            self._rows.append(rows)
+        else:
+            self._rows = Growing(whole)
+
+    def search(
+        self, queries: Tensor | None, k: int, options: SearchOptions, summary: Summary
+    ) -> Sequence[Tensor]:
+        """The `summary` of each query's k neighbours, on the rows' device. No queries means leave-one-out."""
+        engine, chunk_size, progress = options
+        check_search_options(engine, chunk_size, progress)
+        rows = self.rows
+        leave_one_out = queries is None
+        k = check_k(k, rows.shape[0], leave_one_out=leave_one_out)
+        device = rows.device if rows.is_cpu else check_device(rows.device)
+        queries = rows if queries is None else queries
+        total = queries.shape[0]
+        if total == 0:
+            return summary(Found.nobody(0, k, device))
+        if chunk_size is None:
+            chunk_size = max(1, 2 * working_bytes(device) // (64 * k + 4 * rows.shape[1]))
+            if progress is not None:
+                chunk_size = min(chunk_size, max(2048, total // 32))
+        results: Sequence[Tensor] = ()
+        for start in range(0, total, chunk_size):
+            chunk = queries if total <= chunk_size else queries[start : start + chunk_size]
+            chunk = chunk if chunk.device == device else chunk.to(device)
+            found, repeats = self._find(chunk, k + leave_one_out, engine, total - start)
+            if leave_one_out:
+                found = without_own_row(found if repeats is None else found.take(repeats), start)
+            parts = summary(found)
+            if repeats is not None and not leave_one_out:
+                parts = [part.index_select(0, repeats) for part in parts]
+            if total <= chunk_size:
+                results = parts
+            else:
+                results = results or [part.new_empty(total, *part.shape[1:]) for part in parts]
+                for result, part in zip(results, parts, strict=True):
+                    result[start : start + chunk_size] = part
+            if progress is not None:
+                progress(min(start + chunk_size, total), total)
+        return results
+
+    def _find(self, queries: Tensor, k: int, name: str, to_come: int) -> tuple[Found, Tensor | None]:
+        """The neighbours of the distinct queries and, if some repeat, the place of each query among them."""
+        main, *added = self._current_parts()
+        count = main.rows.shape[0]
+        engine = main.choose(name, to_come, min(k, count))
+        queries, repeats = main.distinct(engine, queries) or (queries, None)
+        found = engine.search(queries, min(k, count))
+        for part in added:
+            most = min(k, len(part.rows))
+            found = merge([found, part.choose(name, to_come, most).search(queries, most).shifted(count)], k)
+        return found, repeats
+
+    def _current_parts(self) -> tuple[Engines, ...]:
+        """Engines for all the rows. Added rows are searched apart, until they are worth a rebuild."""
+        rows, parts = self.rows, self._parts
+        count = rows.shape[0]
+        if sum(part.rows.shape[0] for part in parts) != count:
+            built = len(parts[0].rows) if parts else 0
+            if count - built > built // 8:
+                parts = (Engines(rows, self.metric),)
+            else:
+                parts = (parts[0], Engines(rows[built:], self.metric))
+            self._parts = parts
+        return parts
+
+
+def distances_and_rows(dtype: torch.dtype) -> Summary:
+    """The summary that a plain search returns."""
+    return lambda found: (found.distances.to(dtype), found.rows)

@@ -1,0 +1,68 @@
+"""Sharing CPU work among as many threads as torch uses, without changing any of torch's settings."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import torch
+
+Task = Callable[[int, int], Iterator[None] | None]
+
+
+def _start_pool() -> None:
+    global _pool
+    _pool = ThreadPoolExecutor(max(64, os.cpu_count() or 1), thread_name_prefix="torchknn")
+
+
+_pool: ThreadPoolExecutor
+_start_pool()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_pool)  # a child inherits the pool but none of its threads
+
+
+def spread(task: Task, count: int, step: int) -> None:
+    """Call `task(start, stop)` on each `step` of `range(count)`, from several threads.
+
+    A task must release the GIL to gain, and must not call torch, which would start a thread team of
+    its own in each worker. A long task is a generator: an error or Ctrl-C stops it where it yields.
+    """
+    if count <= step:
+        for _ in task(0, count) or ():
+            pass
+        return
+    starts = iter(range(0, count, step))
+    failed = threading.Event()
+
+    def work() -> None:
+        try:
+            for start in starts:
+                for _ in task(start, min(start + step, count)) or ():
+                    if failed.is_set():
+                        break
+                if failed.is_set():
+                    break
+        except BaseException:
+            failed.set()
+            raise
+
+    helpers = []
+    try:
+        with suppress(RuntimeError):  # no more threads can start: the caller does the rest
+            for _ in range(min(torch.get_num_threads(), -(-count // step)) - 1):
+                helpers.append(_pool.submit(work))
+        work()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    except BaseException:
+        failed.set()
+        raise
+
+
+def even_step(count: int, least: int, most: int) -> int:
+    """A step of `least` to `most` that cuts `count` into the same number of tasks for each thread."""
+    threads = torch.get_num_threads()
+    rounds = max(1, -(-count // (most * threads)))
+    return max(least, -(-count // (rounds * threads)))

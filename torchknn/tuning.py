@@ -1,0 +1,139 @@
+"""`tune`: ranking settings by cross-validation. One search serves every k and weighting."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import vote
+from .devices import check_device, move
+from .folds import stratified_folds
+from .inputs import as_rows, device_of, result_dtype
+from .labels import as_labels, encode
+from .metric import Metric
+from .options import check_choice, check_count, check_grid, check_k, check_positive, check_search_options
+from .ranking import Found
+from .scaling import SCALES, Scaling
+from .searcher import Progress, Searcher, SearchOptions
+
+Prepare = Callable[[np.ndarray, np.ndarray | None], tuple[Any, Any]]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Settings, and the share of all rows that they predicted rightly."""
+
+    k: int
+    p: float
+    weights: vote.Weights
+    scale: str | None
+    accuracy: float
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """Every trial, best first. Among equals the smaller k comes first, then the order of the arguments."""
+
+    results: list[Trial]
+
+    @property
+    def best(self) -> Trial:
+        return self.results[0]
+
+
+def tune(
+    X: Any,
+    y: Any,
+    ks: Iterable[int] = range(1, 31),
+    ps: Iterable[float] = (1, 2),
+    weights: Iterable[vote.Weights] = ("uniform", "distance"),
+    scales: Iterable[str | None] = (None, "standard"),
+    folds: int | None = None,
+    *,
+    seed: int = 0,
+    metric: str = "minkowski",
+    temperature: float = 0.07,
+    tie_break: str = "smallest",
+    engine: str = "auto",
+    chunk_size: int | None = None,
+    progress: Progress | None = None,
+    device: Any = None,
+    prepare: Prepare | None = None,
+) -> Tuning:
+    """Score every combination of the settings: by leave-one-out, or on seeded stratified `folds`.
+
+    Each fold's scale is learnt from its training rows; leave-one-out learns it once. A k larger than
+    the training rows allow is left out. `prepare(train_rows, test_rows)` may stand in for `X`: it
+    returns each fold's two feature tables, so that it too can learn from the training rows alone.
+    For leave-one-out, `test_rows` is None.
+
+    >>> tune([[0.0], [1.0], [2.0], [8.0], [9.0], [10.0]], [0, 0, 0, 1, 1, 1]).best
+    Trial(k=1, p=1.0, weights='uniform', scale=None, accuracy=1.0)
+    """
+    sizes = sorted(check_grid("ks", ks, lambda k: check_count("ks", k)))
+    metrics = list(dict.fromkeys(Metric.named(metric, p) for p in check_grid("ps", ps)))
+    weightings = check_grid("weights", weights, vote.check_weights)
+    scalings = check_grid("scales", scales, lambda scale: check_choice("scales", scale, SCALES))
+    check_choice("tie_break", tie_break, vote.TIE_BREAKS)
+    check_positive("temperature", temperature)
+    check_search_options(engine, chunk_size, progress)
+    target = check_device(device_of(X) if device is None else device)
+    table = None if prepare is not None else move(as_rows("X", X), target)
+    classes, codes = encode(as_labels(y, None if table is None else len(table)))
+    count = len(codes)
+    splits = [(np.arange(count), None)] if folds is None else stratified_folds(codes, folds, seed)
+    fewest = count if folds is None else count - -(-count // folds)
+    check_k(sizes[0], fewest, leave_one_out=folds is None)
+    sizes = [int(k) for k in sizes if k <= fewest - (folds is None)]
+
+    def guesses(found: Found, labels: Tensor, dtype: torch.dtype) -> Iterator[Tensor]:
+        neighbors = labels.take(found.rows)
+        for weighting, k in product(weightings, sizes):
+            shares = vote.neighbor_weights(found.distances[:, :k], weighting, temperature, None, dtype)
+            yield vote.winners(neighbors[:, :k], shares, len(classes), tie_break)
+
+    right = np.zeros((len(scalings), len(metrics), len(weightings) * len(sizes)), np.int64)
+    done, total = 0, count * len(scalings) * len(metrics)
+    for train, test in splits:
+        rows, queries = _features(table, prepare, train, test, target)
+        labels, truth = (torch.from_numpy(codes[part]).to(target) for part in (train, train if test is None else test))
+        dtype = result_dtype(rows)
+        for s, scale in enumerate(scalings):
+            scaled_rows, scaled_queries = _scaled(rows, queries, scale)
+            for m, distance in enumerate(metrics):
+                report = None if progress is None else lambda more, _, base=done: progress(base + more, total)
+                predictions = Searcher(scaled_rows, distance).search(
+                    scaled_queries,
+                    sizes[-1],
+                    SearchOptions(engine, chunk_size, report),
+                    lambda found, labels=labels, dtype=dtype: [torch.stack(list(guesses(found, labels, dtype)), 1).int()],
+                )[0]
+                right[s, m] += (predictions == truth[:, None].int()).sum(0).cpu().numpy()
+                done += len(truth)
+    settings = product(scalings, metrics, weightings, sizes)
+    trials = [
+        Trial(k, distance.p, weighting, scale, hits / count)
+        for (scale, distance, weighting, k), hits in zip(settings, right.ravel().tolist(), strict=True)
+    ]
+    return Tuning(sorted(trials, key=lambda trial: (-trial.accuracy, trial.k)))
+
+
+def _features(
+    table: Tensor | None, prepare: Prepare | None, train: np.ndarray, test: np.ndarray | None, device: torch.device
+) -> tuple[Tensor, Tensor | None]:
+    if prepare is not None:
+        rows, queries = prepare(train, test)
+        return move(as_rows("X", rows), device), None if test is None else move(as_rows("X", queries), device)
+    assert table is not None
+    return (table, None) if test is None else (table[torch.from_numpy(train)], table[torch.from_numpy(test)])
+
+
+def _scaled(rows: Tensor, queries: Tensor | None, scale: str | None) -> tuple[Tensor, Tensor | None]:
+    if scale is None:
+        return rows, queries
+    scaling = Scaling.learn(rows, scale)
+    return scaling.rows("X", rows), None if queries is None else scaling.rows("X", queries)

@@ -1,0 +1,127 @@
+"""The one vote. Weights are float64, and each class's are added nearest first, on every device."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .arithmetic import exp2, ordered_sum
+from .options import check_choice
+
+Weights = str | Callable[[Tensor], Any]
+TIE_BREAKS = ("smallest", "nearest")
+
+
+def check_weights(weights: Any) -> None:
+    """Refuse an unknown weighting."""
+    if not callable(weights):
+        check_choice("weights", weights, ("uniform", "distance", "softmax"))
+
+
+def neighbor_weights(
+    distances: Tensor, weights: Weights, temperature: float, priors: Tensor | None, dtype: torch.dtype
+) -> Tensor | None:
+    """The (queries, k) weight of each neighbour, or None if all are 1. No query's are all 0.
+
+    `priors` are the neighbours' sample and class weights. A neighbour whose prior is 0 has no say,
+    unless that is true of all k. A callable sees the distances as `dtype`.
+    """
+    priors = None if priors is None else _equal_if_all_zero(priors)
+    if callable(weights):
+        shares = _called(weights, distances.to(dtype))
+        return _equal_if_all_zero(shares if priors is None else shares * priors)
+    if weights == "uniform":
+        return priors
+    distances = distances.clamp(max=1e300)
+    if priors is not None:
+        distances = distances.masked_fill(priors == 0, 1e300)
+    nearest = distances.detach().amin(1, keepdim=True)
+    if weights == "distance":
+        inverse = distances.masked_fill(nearest == 0, 1.0).clamp(min=1e-290).reciprocal()
+        shares = torch.where(nearest == 0, distances == 0, inverse)
+    else:
+        shares = exp2((nearest - distances) * min(math.log2(math.e) / temperature, 1e300))
+    return shares if priors is None else shares * priors
+
+
+def winners(codes: Tensor, weights: Tensor | None, classes: int, tie_break: str) -> Tensor:
+    """The winning class of each query, given its neighbours' (queries, k) class codes."""
+    if codes.shape[1] == 1:
+        return codes[:, 0]
+    slots, width, slot_classes = _slots(codes, classes)
+    totals = _tally(slots, weights, width)
+    if tie_break == "nearest":
+        return codes.gather(1, totals.gather(1, slots).max(1, keepdim=True).indices)[:, 0]
+    first = totals.max(1).indices  # torch returns the first of equal maxima, on every device
+    return first if slot_classes is None else slot_classes.gather(1, first[:, None])[:, 0]
+
+
+def leaders(codes: Tensor, weights: Tensor | None, classes: int, count: int) -> Tensor:
+    """Each query's `count` best classes at most, best first; -1 where no further class has a vote."""
+    slots, width, slot_classes = _slots(codes, classes)
+    totals, places = _tally(slots, weights, width), []
+    for _ in range(min(count, width)):
+        total, slot = totals.max(1, keepdim=True)
+        totals.scatter_(1, slot, 0)
+        places.append((slot if slot_classes is None else slot_classes.gather(1, slot)).masked_fill(total == 0, -1))
+    return torch.cat(places, 1)
+
+
+def probabilities(codes: Tensor, weights: Tensor | None, classes: int) -> Tensor:
+    """Each class's share of the vote: float64, (queries, classes)."""
+    whole = _tally(torch.zeros_like(codes), weights, 1).double()
+    return _tally(codes, weights, classes) / whole
+
+
+def weighted_mean(targets: Tensor, weights: Tensor | None) -> Tensor:
+    """The float64 mean over k of (queries, k, targets) values."""
+    values = targets.transpose(1, 2).double()
+    weights = torch.ones_like(values[:, 0]) if weights is None else weights / weights.detach().amax(1, keepdim=True)
+    return ordered_sum(values * weights[:, None]) / ordered_sum(weights.clone())[:, None]
+
+
+def _slots(codes: Tensor, classes: int) -> tuple[Tensor, int, Tensor | None]:
+    """Each neighbour's column in a tally, the tally's width, and the columns' classes unless it has all.
+
+    With many classes, a query's tally has only those that it meets, still in sorted order.
+    """
+    k = codes.shape[1]
+    if classes <= max(64, 8 * k):
+        return codes, classes, None
+    ordered = codes.sort(1).values.contiguous()
+    return torch.searchsorted(ordered, codes.contiguous()), k, ordered
+
+
+def _tally(slots: Tensor, weights: Tensor | None, width: int) -> Tensor:
+    if weights is None:
+        counts = slots.new_zeros((slots.shape[0], width))
+        return counts.scatter_add_(1, slots, slots.new_ones(()).expand_as(slots))
+    totals = weights.new_zeros((slots.shape[0], width))
+    if slots.is_cpu:
+        return totals.scatter_add_(1, slots, weights)  # it goes through each query's neighbours in order
+    return tally_in_turn(totals, slots, weights)
+
+
+def tally_in_turn(totals: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
+    """`scatter_add_`, one neighbour at a time: CUDA adds those of a single call in any order."""
+    for slot, weight in zip(slots.split(1, 1), weights.split(1, 1), strict=True):
+        totals.scatter_add_(1, slot, weight)
+    return totals
+
+
+def _equal_if_all_zero(weights: Tensor) -> Tensor:
+    return weights.masked_fill((weights == 0).all(1, keepdim=True), 1.0)
+
+
+def _called(function: Callable[[Tensor], Any], distances: Tensor) -> Tensor:
+    weights = torch.as_tensor(function(distances), dtype=torch.float64, device=distances.device)
+    if weights.shape != distances.shape:
+        shapes = f"{tuple(distances.shape)}; got {tuple(weights.shape)}"
+        raise ValueError(f"weights must return the shape of the distances, {shapes}")
+    valid = (weights >= 0) & weights.isfinite()
+    if not bool(valid.all()):
+        found = f"{float(weights.detach()[~valid][0])} for distance {float(distances.detach()[~valid][0])}"
+        raise ValueError(f"weights must return finite numbers of at least 0; got {found}")
+    return weights
