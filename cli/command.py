@@ -22,6 +22,7 @@ _FLAGS = {
     "temperature": "--temperature",
     "tie_break": "--tie-break",
     "scale": "--scale",
+    "scales": "--scale",
     "engine": "--engine",
     "device": "--device",
     "folds": "--folds",
@@ -30,7 +31,7 @@ _FLAGS = {
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
-    """Adapt a function for Typer. A parameter that is a dataclass becomes one option for each of its fields."""
+    """Adapt a function for Typer. A dataclass parameter becomes one option for each of its fields."""
     groups = {}
     parameters = []
     for parameter in inspect.signature(function).parameters.values():
@@ -70,7 +71,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 def describe(error: Exception) -> str:
     """An error in the command line's terms."""
     if isinstance(error, MemoryError):
-        return f"out of memory{f' ({error})' if str(error) else ''}. Use less of the data, with --rows or --ignore"
+        detail = f" ({error})" if str(error) else ""
+        return f"out of memory{detail}. Use less of the data, with --rows or --ignore"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return re.sub(r"^\w+(?=[ =])", lambda found: _FLAGS.get(found[0], found[0]), str(error))

@@ -64,11 +64,8 @@ def evaluate(
     terminal.notes(result.notes)
     if examples and result.settings["scale"] is None and (swamping := examples.swamping_feature()):
         name, factor = swamping
-        terminal.notes(
-            [
-                f"{name} has {factor:,.0f} times the range of a typical feature, and swamps the others. Try --scale standard"
-            ]
-        )
+        advice = "so it swamps the others. Try --scale standard"
+        terminal.notes([f"{name} has {factor:,.0f} times the range of a typical feature, {advice}"])
     if as_json:
         terminal.print_json(reports.evaluation(result, schema, seed))
     else:

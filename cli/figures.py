@@ -53,5 +53,6 @@ def drawing(picture: Picture) -> Iterator[Figure]:
             terminal.tell(f"Saved the plot as {picture.plot}")
         if picture.show:
             pyplot.show()
+            pyplot.close(figure)
     if any("missing from" in str(complaint.message) for complaint in complaints):
         terminal.notes(["the plot's font lacks some characters. An .svg plot leaves the font to its viewer"])

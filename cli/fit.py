@@ -29,7 +29,7 @@ def fit(
     from . import reports, sources, terminal, views
 
     sources.check_files([data], output)
-    predictor = Predictor.train(sources.examples_from(data, columns), given(vote, search))
+    predictor = Predictor.train(sources.examples_from(data, columns), given(vote, search), keep_names=True)
     predictor.save(output)
     if as_json:
         terminal.print_json(reports.saved(predictor, str(output)))

@@ -18,7 +18,11 @@ def option(*flags: str, panel: str | None = None, default: str | bool = False, *
 def given(*groups: Any) -> dict[str, Any]:
     """The options that the user gave. The rest are left to the library, or to a saved model."""
     values = {field.name: getattr(group, field.name) for group in groups for field in fields(group)}
-    return {name: scale_named(value) for name, value in values.items() if value is not None}
+    return {
+        name: scale_named(value) if name == "scale" else value
+        for name, value in values.items()
+        if value is not None
+    }
 
 
 def scale_named(value: Any) -> Any:
@@ -63,10 +67,6 @@ class Vote:
         str | None,
         option(panel="Model", default="uniform", metavar="NAME", help="uniform, distance or softmax."),
     ] = None
-    temperature: Annotated[
-        float | None,
-        option(panel="Model", default="0.07", metavar="T", help="Softmax weights are exp(-distance / T)."),
-    ] = None
     scale: Annotated[
         str | None,
         option(
@@ -84,6 +84,10 @@ class Search:
 
     metric: Annotated[
         str | None, option(panel="Model", default="minkowski", metavar="NAME", help="minkowski or cosine.")
+    ] = None
+    temperature: Annotated[
+        float | None,
+        option(panel="Model", default="0.07", metavar="T", help="Softmax weights are exp(-distance / T)."),
     ] = None
     tie_break: Annotated[
         str | None,

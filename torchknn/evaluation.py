@@ -7,29 +7,24 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-import torchknn
-
 from .devices import resolve_device
 from .folds import stratified_folds
+from .searcher import Progress
 from .tables import limits
 from .tables.examples import Examples
-from .tables.predictor import Predictor, as_array, check_k, new_model, settings_of
+from .tables.predictor import Predictor, as_array, new_model, settings_of
 from .tables.queries import Queries, match_columns
 from .tables.schema import places_in, sorted_words
 from .tables.selection import label_words
 from .tables.training import read_columns
 from .tables.wording import counted, listed
-
-if TYPE_CHECKING:
-    from .tuning import Tuning
-
-Progress = Callable[[int, int], None]
+from .tuning import Tuning, tune
 
 
 class ClassFigures(NamedTuple):
@@ -153,7 +148,6 @@ def _evaluate(
     for train, test in splits:
         rows, queries = examples.matrices(train, test)
         model = new_model(settings, rows.shape, n_test, overall if progress else None)
-        check_k(model.k, len(train) - (test is None))
         model.fit(rows, examples.codes[train])
         predicted.append(as_array(model.predict(queries)))
         truth.append(examples.codes[train if test is None else test])
@@ -223,10 +217,10 @@ def evaluate_file(
     )
 
 
-def tune_examples(examples: Examples, *, device: str = "auto", **options: Any) -> "Tuning":
-    """`torchknn.tune` with these `options`, learning categories and fill values from each fold's training rows."""
+def tune_examples(examples: Examples, *, device: str = "auto", **options: Any) -> Tuning:
+    """`tune` with these options; categories and fill values are learnt from each fold's training rows."""
     rows, columns = len(examples), examples.schema.offsets[-1]
     options["device"] = resolve_device(device, rows=rows, queries=rows, columns=columns)
     if examples.learns:
-        return torchknn.tune(None, examples.codes, prepare=examples.matrices, **options)
-    return torchknn.tune(examples.schema.encode(examples.columns), examples.codes, **options)
+        return tune(None, examples.codes, prepare=examples.matrices, **options)
+    return tune(examples.schema.encode(examples.columns), examples.codes, **options)

@@ -98,7 +98,7 @@ def open_photo(path: str | os.PathLike[str]) -> Image.Image:
 
 
 def _bands(image: Image.Image) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-    """A few rows at a time: which they are, their colours as red + 256 green + 65536 blue, and what is visible."""
+    """A few rows at a time: which, their colours as red + 256 green + 65536 blue, and what is visible."""
     step = max(_BAND_PIXELS // image.width, 1)
     for top in range(0, image.height, step):
         band = image.crop((0, top, image.width, min(top + step, image.height))).convert("RGBA")

@@ -20,6 +20,9 @@ from .wording import counted
 
 BLOCK_CHARACTERS = 1 << 22
 _BLOCK_ROWS = 500  # at least, or the cost of each column of a wide table would add up
+# Before 3.1, pandas rounds the last digit of a float wrongly unless it is asked not to.
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+_EXACT_FLOATS = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 _ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
 
 
@@ -189,8 +192,8 @@ class _Parser:
             decimal=layout.decimal,
             quotechar=layout.quote,
             escapechar=layout.escape,
-            float_precision="round_trip",
             low_memory=False,
+            **_EXACT_FLOATS,
         )
         return [cells.to_numpy()[1:] for _, cells in frame.items()]
 
@@ -219,5 +222,6 @@ class _Parser:
             "Put quotes around a value that holds the separator" if than == "more" else "Mark a gap with NA"
         )
         return ValueError(
-            f"{self.name}, line {line} has {than} values than the table's {counted(self.width, 'column')}. {mend}"
+            f"{self.name}, line {line} has {than} values than the table's "
+            f"{counted(self.width, 'column')}. {mend}"
         )

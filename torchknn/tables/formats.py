@@ -13,6 +13,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from itertools import islice
 from types import ModuleType
 from typing import IO, Any, cast
 
@@ -97,32 +98,40 @@ def _reading(name: str, kind: str) -> Iterator[None]:
 def _workbook(
     name: str, file: IO[bytes], stack: ExitStack, header: bool | None, expected: Collection[str]
 ) -> Table:
-    """The first visible sheet with cells, by way of text: sheets have titles and gaps just as text has."""
+    """The first visible sheet with a table, by way of text: sheets have titles and gaps just as text has."""
     openpyxl = _optional("openpyxl", "excel", name)
     text = stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8-sig", newline=""))  # noqa: SIM115
     with _reading(name, "an Excel workbook"), warnings.catch_warnings(action="ignore", category=UserWarning):
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-        sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-        used = next((sheet for sheet in sheets if _copy_sheet(sheet, text)), None)
+        widths = {
+            sheet: [len(cells) for cells in islice(_sheet_rows(sheet), 100) if cells]
+            for sheet in book.worksheets
+            if sheet.sheet_state == "visible"
+        }
+        # A cover sheet has a line or two, or a single column.
+        used = max(
+            widths, key=lambda sheet: (sum(width > 1 for width in widths[sheet]) > 2, bool(widths[sheet]))
+        )
+        writer = csv.writer(text, lineterminator="\n")
+        gap = 0
+        for cells in _sheet_rows(used):
+            if cells:
+                writer.writerows([[""]] * gap + [cells])
+            gap = 0 if cells else gap + 1
     text.flush()
     table = text_table(name, text.buffer, _share_read(text.buffer), header, expected, separator=",")
-    others = [f"sheet {sheet.title!r}" for sheet in sheets[sheets.index(used) + 1 :]]
+    others = [f"sheet {sheet.title!r}" for sheet in widths if widths[sheet] and sheet is not used]
     return replace(table, unit="row", left_out=table.left_out + others)
 
 
-def _copy_sheet(sheet: Any, text: IO[str]) -> bool:
-    """Write a sheet as CSV, a line for each row, and tell whether it had any cells."""
+def _sheet_rows(sheet: Any) -> Iterator[list[str]]:
+    """Each row's cells, up to the last that is filled."""
     sheet.reset_dimensions()  # Some programs record a wrong size.
-    writer = csv.writer(text, lineterminator="\n")
-    written = 0
-    for number, row in enumerate(sheet.iter_rows(values_only=True), 1):
+    for row in sheet.iter_rows(values_only=True):
         cells = [spelt(value) for value in row]
         while cells and not cells[-1]:
             cells.pop()
-        if cells:
-            writer.writerows([[""]] * (number - written - 1) + [cells])
-            written = number
-    return written > 0
+        yield cells
 
 
 def _parquet(name: str, file: IO[bytes]) -> Table:
@@ -158,7 +167,7 @@ def _arrays(name: str, file: IO[bytes]) -> Table:
     with _reading(name, "NumPy arrays (arrays of objects are pickles, which are never loaded)"):
         stored = np.load(file, allow_pickle=False)
         keys = [] if isinstance(stored, np.ndarray) else list(stored)
-        X = stored.get("X", stored.get("x") if "X" not in keys else None) if keys else stored
+        X = stored if isinstance(stored, np.ndarray) else stored.get("X" if "X" in keys else "x")
         y = stored["y"] if "y" in keys else None
     if X is None:
         raise ValueError(f"{name} needs arrays named X and y, but has {', '.join(keys)}")

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 from .cells import MISSING_NUMBERS, NUMBER, folded, is_number
@@ -68,7 +67,7 @@ def find_layout(
     heading, first = sample.find_start(name, header, {folded(column) for column in expected})
     rows = records[first:]
     titles = first if heading is None else heading
-    start = rows[0].start if rows else records[-1].stop
+    start = rows[0].start if heading is None else records[heading].stop
     if heading is not None:
         names = records[heading].cells
     else:
@@ -99,10 +98,7 @@ class _Sample:
         self.separator = separator
         body = records[len(records) // 2 :]
         self.width = _usual_width(body)[0]
-        self.used = {column for record in records for column, cell in enumerate(record.cells) if cell}
-        self.used &= {
-            column for record in records[1:] or records for column, cell in enumerate(record.cells) if cell
-        }
+        self.used = {at for record in records[1:] or records for at, cell in enumerate(record.cells) if cell}
         lead: Counter[int] = Counter()
         for record in body[-50:]:
             for column, cell in enumerate(record.cells):
@@ -161,42 +157,44 @@ class _Sample:
         return is_word and (record.filled == 1 or len(record.cells) != self.width)
 
     def _names_columns(self, name: str, at: int, expected: set[str]) -> bool:
-        """Whether a record with no words above the numbers is a header all the same."""
+        """Whether a record is a header even though it has no words above the numbers."""
         cells = self.records[at].cells
         below = [record.cells for record in self.records[at + 1 :] if len(record.cells) >= len(cells)]
-        if expected and expected <= set(map(folded, cells)):
+        if (expected and expected <= set(map(folded, cells))) or _heads_row_numbers(cells, below):
             return True
-        starts = [row[0] for row in below]
-        if not cells[0] and starts and all(map(str.isdecimal, starts)) and len(set(starts)) == len(starts):
-            steps = {int(after) - int(before) for before, after in pairwise(starts)}
-            if steps <= {1} or cells[1:2] == ["0"]:
-                return True
+        numbers = {at: cell for at, cell in enumerate(cells) if is_number(cell)}
         words = {
-            at: cell for at, cell in enumerate(cells) if cell not in MISSING_NUMBERS and not is_number(cell)
+            at: cell for at, cell in enumerate(cells) if at not in numbers and cell not in MISSING_NUMBERS
         }
         seen = {at: Counter(row[at] for row in below) for at in words}
-        if any(cell in seen[at] for at, cell in words.items()):
+        if any(word in seen[at] for at, word in words.items()):
             return False
         if words and not self.numeric:
             return not expected or len(below) > 10 or not expected.isdisjoint(map(folded, cells))
-        if any(at in self.numeric for at in words) and len(self.numeric) <= 2 * len(words) and len(words) > 1:
-            return True
-        numbers = [cell for cell in cells if is_number(cell)]
         # pandas numbers the columns that have no names: 0, 1, 2 and so on.
-        if len(numbers) > 1 and numbers == [str(number) for number in range(len(numbers))]:
-            whole = all(
-                row[at].isdecimal() for row in below[:5] for at, cell in enumerate(cells) if is_number(cell)
-            )
-            if len(numbers) > 3 or not whole:
-                return True
-        if any(map(is_label_name, words.values())):
+        counts_up = len(numbers) > 1 and list(numbers.values()) == list(map(str, range(len(numbers))))
+        if (counts_up and len(numbers) > 3) or any(map(is_label_name, words.values())):
             return True
-        if any(at not in self.numeric and min(seen[at].values(), default=0) >= 10 for at in words):
-            raise ValueError(
-                f"{name}: line {self.records[at].start + 1} may be a header or a row, since it has numbers but "
-                "also a word that no row below has. Say which with --header or --no-header"
-            )
+        if counts_up and below and any(all("." in row[at] for row in below) for at in numbers):
+            doubt = "its numbers count up from 0"
+        elif len(below) >= 10 and any(at not in self.numeric and min(seen[at].values()) >= 3 for at in words):
+            doubt = "it has numbers, but also a word that no row below has"
+        else:
+            return False
+        raise ValueError(
+            f"{name}: line {self.records[at].start + 1} may be a header or a row, since {doubt}. "
+            "Say which with --header or --no-header"
+        )
+
+
+def _heads_row_numbers(cells: list[str], below: list[list[str]]) -> bool:
+    """Whether a record starts with an empty cell above row numbers, as pandas and R write them."""
+    starts = [row[0] for row in below]
+    if cells[0] or not starts or not all(map(str.isdecimal, starts)) or len(set(starts)) < len(starts):
         return False
+    return cells[1:2] == ["0"] or list(map(int, starts)) in (
+        list(range(first, first + len(starts))) for first in (0, 1)
+    )
 
 
 def _records(lines: Sequence[str], separator: str) -> list[_Record]:

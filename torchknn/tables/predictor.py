@@ -4,21 +4,19 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-import torchknn
-
+from ..classifier import KNNClassifier
 from ..devices import resolve_device
+from ..options import check_k
+from ..saving import load
 from .cells import EXACT_INTEGERS, spelt
 from .examples import Examples
 from .schema import Feature, Schema, numeric_values
 from .table import unnamed
-
-if TYPE_CHECKING:
-    from .. import KNNClassifier
 
 SETTINGS = ("k", "p", "metric", "weights", "temperature", "tie_break", "scale", "engine")
 
@@ -46,19 +44,14 @@ def new_model(
     shape: tuple[int, ...],
     queries: int,
     progress: Callable[[int, int], None] | None = None,
-) -> "KNNClassifier":
+) -> KNNClassifier:
     """An unfitted model for a job of this size. `settings` are its options; the device may be `auto`."""
     device = resolve_device(settings.get("device", "auto"), rows=shape[0], queries=queries, columns=shape[1])
-    return torchknn.KNNClassifier(**{**settings, "device": device}, progress=progress)
+    return KNNClassifier(**{**settings, "device": device}, progress=progress)
 
 
-def settings_of(model: "KNNClassifier") -> dict[str, Any]:
+def settings_of(model: KNNClassifier) -> dict[str, Any]:
     return {name: getattr(model, name) for name in SETTINGS}
-
-
-def check_k(k: int, rows: int) -> None:
-    if k > rows:
-        raise ValueError(f"k is {k:,}, but there are only {rows:,} training rows to be neighbours")
 
 
 def as_array(values: torch.Tensor | np.ndarray) -> np.ndarray:
@@ -69,24 +62,34 @@ def as_array(values: torch.Tensor | np.ndarray) -> np.ndarray:
 
 @dataclass
 class Predictor:
-    model: "KNNClassifier"
+    model: KNNClassifier
     schema: Schema
     rows: np.ndarray  # each training row's number in its source
 
     @classmethod
-    def train(cls, examples: Examples, settings: Mapping[str, Any], queries: int = 1) -> "Predictor":
-        """Fit on all the examples. `queries`, roughly how many will follow, helps to choose the device."""
-        matrix = examples.schema.encode(examples.columns)
-        model = new_model(settings, matrix.shape, queries)
-        check_k(model.k, len(matrix))
-        model.fit(matrix, _label_values(examples.schema.classes)[examples.codes])
-        return cls(model, examples.schema, examples.rows)
+    def train(
+        cls, examples: Examples, settings: Mapping[str, Any], queries: int = 1, *, keep_names: bool = False
+    ) -> "Predictor":
+        """Fit on all the examples. `queries`, roughly how many will follow, helps to choose the device.
+
+        With `keep_names` the model itself knows its columns, and so matches a DataFrame's by name.
+        """
+        schema = examples.schema
+        rows: Any = schema.encode(examples.columns)
+        model = new_model(settings, rows.shape, queries)
+        check_k(model.k, len(rows))
+        if keep_names and schema.named:
+            import pandas as pd
+
+            rows = pd.DataFrame(rows, columns=schema.matrix_names, copy=False)
+        model.fit(rows, _label_values(schema.classes)[examples.codes])
+        return cls(model, schema, examples.rows)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], settings: Mapping[str, Any], queries: int = 1) -> "Predictor":
         """Open a saved classifier. `settings` take the place of the saved ones."""
-        model = torchknn.load(path, device="cpu")
-        if not isinstance(model, torchknn.KNNClassifier):
+        model = load(path, device="cpu")
+        if not isinstance(model, KNNClassifier):
             raise ValueError(f"{path} holds a {type(model).__name__}, and a classifier is needed")
         changes = dict(settings)
         if changes.pop("scale", model.scale) != model.scale:
@@ -107,8 +110,6 @@ class Predictor:
         starts = np.flatnonzero(np.diff(self.rows, prepend=-2) != 1)
         runs = np.column_stack([self.rows[starts], np.diff(starts, append=len(self.rows))])
         self.model.metadata["table"] = {**asdict(self.schema), "row_runs": runs.tolist()}
-        if self.schema.named:
-            self.model.feature_names_in_ = self.schema.matrix_names
         self.model.save(path)
 
     @cached_property
@@ -175,14 +176,14 @@ def _label_values(classes: list[str]) -> np.ndarray:
     """Labels that sort as the classes do, and that mean something to whoever loads the model in Python."""
     values = numeric_values(classes)
     if values is None:
-        return np.array(classes)
+        return np.array(classes, dtype=object)
     if all(abs(value) < EXACT_INTEGERS and value == int(value) for value in values):
         return np.array([int(value) for value in values])
     floats = np.array([float(value) for value in values])
     return floats if np.isfinite(floats).all() and np.diff(floats).all() else np.arange(len(classes))
 
 
-def _saved_table(model: "KNNClassifier") -> tuple[Schema, np.ndarray]:
+def _saved_table(model: KNNClassifier) -> tuple[Schema, np.ndarray]:
     """The schema and row numbers that `Predictor.save` kept; or plain ones, for a model saved from Python."""
     count, width = model.rows_.shape
     classes = [spelt(label) for label in as_array(model.classes_)]

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from .cells import MISSING_NUMBERS, is_number
 from .columns import Column
 from .table import Table
-from .wording import listed
+from .wording import counted, listed
 
 _LABEL_WORDS = {"class", "classes", "label", "labels", "target", "targets"}
 _LABEL_QUALIFIERS = {"name", "id", "code", "value", "variable", "true"}
@@ -16,6 +17,8 @@ _ID_WORDS = {"id", "uuid", "guid"}
 _ROW_NAMES = re.compile(
     r"unnamed: \d+(\.\d+)?|__index_level_\d+__|row[ ._]?names?|id[ ._]?(number|no)\.?", re.I
 )
+_DRESSED = re.compile(r"[+-]?([$€£¥]?) ?[+-]?[0-9][0-9.,'\s]{0,40}?( ?[^\d\s.,'][^\d]{0,9})?")
+_DOTTED = re.compile(r"[0-9]+(\.[0-9]+){2,}")  # a date, a version or an address
 _COUNTER_NAMES = re.compile(r"index|idx|row|#|no\.?|nr\.?|(row|serial)[ ._]?(number|num|no)\.?", re.I)
 
 
@@ -27,6 +30,16 @@ def _tokens(name: str) -> list[str]:
 def is_label_name(name: str) -> bool:
     tokens = set(_tokens(name))
     return bool(tokens & _LABEL_WORDS) and tokens <= _LABEL_WORDS | _LABEL_QUALIFIERS
+
+
+def is_dressed_number(column: Column) -> bool:
+    """Whether words are measurements with a unit or a thousands separator, rather than categories."""
+    words = [word for word in (column.words or [])[:100] if word not in MISSING_NUMBERS]
+    found = [match for word in words if (match := _DRESSED.fullmatch(word)) and not _DOTTED.fullmatch(word)]
+    units = {(match[1], (match[2] or "").strip()) for match in found if not is_number(match[0], ".")}
+    if 2 * len(found) <= len(words) or len(units) != 1:
+        return False
+    return len(found) > 10 or any(re.search(r"[0-9][.,][0-9]", match[0]) for match in found)
 
 
 def why_no_feature(column: Column, position: int, table: Table) -> str | None:
@@ -58,8 +71,9 @@ def guess_label(table: Table, columns: Mapping[int, Column], passed_over: str | 
     `passed_over` is the name of a last column that holds text, but too varied to be a feature.
     """
     named = [at for at, column in columns.items() if is_label_name(column.name)]
-    text = [at for at, column in columns.items() if column.words is not None]
-    first, last = min(columns), max(columns)
+    text = [at for at, column in columns.items() if column.words is not None and _distinct(column) > 1]
+    varied = [at for at, column in columns.items() if column.words is None or at in text] or list(columns)
+    first, last = varied[0], varied[-1]
     if len(named) > 1:
         raise _doubt(table, columns, "several columns are named like one", named)
     if named:
@@ -102,7 +116,7 @@ def _distinct(column: Column) -> int:
 def _class_count(column: Column) -> int:
     """How many classes a column would give, or 0 if it looks like a measurement."""
     if column.words is not None:
-        return _distinct(column)
+        return _distinct(column) if _distinct(column) > 1 else 0
     if not _is_whole(column.values):
         return 0
     values = np.unique(column.values[~column.missing]).astype(np.float64)
@@ -119,10 +133,10 @@ def _candidates(columns: Mapping[int, Column]) -> list[int]:
 
 def _doubt(table: Table, columns: Mapping[int, Column], reason: str, likely: list[int]) -> ValueError:
     candidates = list(dict.fromkeys(likely + _candidates(columns))) or [max(columns)]
-    described = [f"{columns[at].name} ({_distinct(columns[at]):,} values)" for at in candidates[:8]]
+    described = [f"{columns[at].name} ({counted(_distinct(columns[at]), 'value')})" for at in candidates]
     best = candidates[0]
     example = shlex.quote(table.names[best]) if table.header[best] else best + 1
     return ValueError(
         f"{table.name}: cannot tell which column is the label, since {reason}. Candidates: "
-        f"{listed(described + [''] * (len(candidates) - 8))}. Choose with --label, for example --label {example}"
+        f"{listed(described)}. Choose with --label, for example --label {example}"
     )

@@ -11,13 +11,12 @@ from . import limits
 from .cells import MISSING_NUMBERS, folded, is_number, why_not_a_number
 from .columns import Column
 from .examples import Examples, learn_feature
-from .roles import guess_label, is_label_name, why_no_feature
+from .roles import guess_label, is_dressed_number, is_label_name, why_no_feature
 from .schema import Schema, places_in
 from .table import Table, find_column, find_columns
 from .wording import counted, listed, shortened
 
 _TOTALS = re.compile(r"(grand )?totals?:?|sum|mean|average", re.I)
-_DRESSED_NUMBER = re.compile(r"[+-]?([$€£¥]?) ?[+-]?[0-9][0-9.,'\s]*?( ?[^\d\s.,'][^\d]{0,9})?")
 _ONE_COLUMN = "It needs a label and another column, separated by commas, semicolons, tabs or spaces"
 
 
@@ -139,14 +138,14 @@ class Selection:
             is_label = at == self.label or (
                 self.label is None and (at == self.table.label or is_label_name(column.name))
             )
-            if reason == "free text" and self._is_dressed(column):
+            if reason == "free text" and is_dressed_number(column):
                 continue
             if reason == "empty" or (reason and not is_label and at not in self.categorical):
                 self.unused[at] = reason
         if self.label is not None:
             return self.label
         usable = {at: column for at, column in columns.items() if at not in self.unused}
-        dressed = {at for at, column in usable.items() if self._is_dressed(column)}
+        dressed = {at for at, column in usable.items() if is_dressed_number(column)}
         candidates = {
             at: column for at, column in usable.items() if at not in dressed or is_label_name(column.name)
         }
@@ -154,6 +153,8 @@ class Selection:
             self.left_out += self._unused_columns()
             raise ValueError(f"{self.table.name} has no label{self._left_out_so_far()}. Name it with --label")
         last = max(at for at in columns if self.unused.get(at) != "empty")
+        if last in candidates and _has_padded_codes(self.written[last]):
+            candidates[last] = self.written[last]
         passed_over = last in dressed or self.unused.get(last) == "free text"
         return guess_label(self.table, candidates, columns[last].name if passed_over else None)
 
@@ -192,7 +193,7 @@ class Selection:
 
     def _check_feature(self, at: int, column: Column, rows: np.ndarray) -> None:
         strays = self.strays.get(at)
-        if column.words is not None and at not in self.categorical and self._is_dressed(column):
+        if column.words is not None and at not in self.categorical and is_dressed_number(column):
             strays = column.as_numbers(self.table.decimal)[1]
         name = shlex.quote(column.name) if self.table.header[at] else at + 1
         if strays is not None and strays[rows].any():
@@ -208,19 +209,6 @@ class Selection:
                 f"{self.table.name}: {column.name!r} has {count:,} categories, and the limit is "
                 f"{limits.CATEGORIES:,}. Leave it out with --ignore {name}"
             )
-
-    @staticmethod
-    def _is_dressed(column: Column) -> bool:
-        """Whether words are measurements with a unit or a thousands separator, rather than categories."""
-        words = [word for word in (column.words or [])[:100] if word not in MISSING_NUMBERS]
-        found = [
-            match
-            for word in words
-            if (match := _DRESSED_NUMBER.fullmatch(word)) and word.count(".") < 2 + ("," in word)
-        ]
-        if 2 * len(found) <= len(words) or len({(match[1], (match[2] or "").strip()) for match in found}) > 1:
-            return False
-        return len(found) > 10 or any(re.search(r"[0-9][.,][0-9]", match[0]) for match in found)
 
     def _look_alikes(self, at: int, column: Column, rows: np.ndarray) -> str | None:
         """A note on two spellings that were probably meant as one."""
@@ -248,12 +236,17 @@ class Selection:
         return f" (left out: {', '.join(self.left_out)})" if self.left_out else ""
 
 
+def _has_padded_codes(column: Column) -> bool:
+    """Whether a column has both `01` and `1`, which no measurement would."""
+    words = column.words or []
+    return all(map(str.isdecimal, words)) and len({word.lstrip("0") for word in words}) < len(words)
+
+
 def _gist(word: str) -> str:
-    return (
-        repr(float(word.replace(",", ".")))
-        if is_number(word)
-        else folded(word.rstrip("-")) + "-" * word.endswith("-")
-    )
+    """What is left of a word without accidents of typing. A final minus, as in `A-`, is no accident."""
+    if is_number(word):
+        return repr(float(word.replace(",", ".")))
+    return folded(word) + "-" * word.endswith("-")
 
 
 def _check_one_hot(name: str, schema: Schema, rows: int) -> None:
