@@ -33,7 +33,7 @@ _FLAGS = {
 def command(function: Callable[..., None]) -> Callable[..., None]:
     """Adapt a function for Typer. A dataclass parameter becomes one option for each of its fields."""
     groups = {}
-    parameters = []
+    parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(function).parameters.values():
         if dataclasses.is_dataclass(parameter.annotation):
             groups[parameter.name] = parameter.annotation

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import matplotlib
 from matplotlib.backend_bases import FigureCanvasBase
@@ -14,7 +15,7 @@ from . import terminal
 from .options import Picture
 
 # Users' text must stay text: no formula between dollar signs.
-_STYLE = {"text.parse_math": False, "text.usetex": False, "font.size": 9, "svg.fonttype": "none"}
+_STYLE: Any = {"text.parse_math": False, "text.usetex": False, "font.size": 9, "svg.fonttype": "none"}
 
 
 def check_picture(picture: Picture) -> None:

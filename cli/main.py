@@ -6,6 +6,7 @@ Nothing that is imported from here may import torch or NumPy before a command ru
 import gc
 import os
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated
 
@@ -24,14 +25,16 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-for name, function, examples in [
-    ("eval", evaluate.evaluate, evaluate.EXAMPLES),
-    ("predict", predict.predict, predict.EXAMPLES),
-    ("tune", tune.tune, tune.EXAMPLES),
-    ("fit", fit.fit, fit.EXAMPLES),
-    ("segment", segment.segment, segment.EXAMPLES),
-]:
+
+def _add(name: str, function: Callable[..., None], examples: list[str]) -> None:
     app.command(name, epilog="\n\n".join(["Examples:", *examples]))(command(function))
+
+
+_add("eval", evaluate.evaluate, evaluate.EXAMPLES)
+_add("predict", predict.predict, predict.EXAMPLES)
+_add("tune", tune.tune, tune.EXAMPLES)
+_add("fit", fit.fit, fit.EXAMPLES)
+_add("segment", segment.segment, segment.EXAMPLES)
 
 
 def _print_version(wanted: bool) -> None:

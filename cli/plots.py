@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
 from torchknn.evaluation import Evaluation
@@ -63,19 +63,24 @@ def draw_answers(figure: Figure, predictor: Predictor, answers: Sequence[Answer]
     axes.scatter(
         *view.rows.T, c=colours, s=16 if len(colours) < 1000 else 5, alpha=0.55, linewidths=0, **flat
     )
-    for answer, point, near in zip(answers, view.points, view.neighbors, strict=True):
+    for point, near in zip(view.points, view.neighbors, strict=True):
         spokes = np.stack([np.broadcast_to(point, view.rows[near].shape), view.rows[near]], axis=1)
         axes.plot(*spokes.reshape(-1, len(point)).T, color="0.25", linewidth=0.6, zorder=3)
         axes.scatter(
             *view.rows[near].T, c=colours[near], s=42, edgecolors="black", linewidths=0.9, zorder=4, **flat
         )
-        axes.scatter(*point[:, None], marker="*", s=230, c="gold", edgecolors="black", zorder=5, **flat)
-        if asked > 1:
-            vote = f"   {_text(answer.prediction)} ({answer.votes[answer.prediction]} of {len(near)})"
-            axes.text(*point, vote, zorder=6, weight="bold")
-    handles += axes.plot([], [], "*", color="gold", markeredgecolor="black", markersize=13)
+        axes.scatter(*point[:, None], marker="*", s=300, c="gold", edgecolors="black", zorder=5, **flat)
+    star = axes.plot([], [], "*", color="gold", markeredgecolor="black", markersize=13)
+    handles += star * len(answers)
+    if asked == 1:
+        names.append("new point")
+    else:
+        for number, (answer, point) in enumerate(zip(answers, view.points, strict=True), 1):
+            axes.text(*point, str(number), zorder=6, size=6, weight="bold", ha="center", va="center")
+            vote = f"{answer.votes[answer.prediction]} of {len(answer.neighbors)} votes"
+            names.append(f"{number}: {_text(answer.prediction)}, {vote}")
     handles += axes.plot([], [], "o", color="white", markeredgecolor="black")
-    figure.legend(handles, [*names, "new point", "its neighbours"], loc="outside right center", frameon=False)
+    figure.legend(handles, [*names, "neighbours"], loc="outside right center", frameon=False)
     axes.set(**{f"{axis}label": _text(name, 40) for axis, name in zip("xyz", view.axes, strict=False)})
     if solid:
         axes.set_box_aspect(None, zoom=0.9)
@@ -97,7 +102,8 @@ def draw_evaluation(figure: Figure, result: Evaluation, examples: Examples | Non
     if examples is None:
         _draw_confusion(figure.add_subplot(), result)
         return
-    left, right = figure.subfigures(1, 2, width_ratios=(5, 7))
+    halves = figure.add_gridspec(1, 2, width_ratios=(5, 7))
+    left, right = (figure.add_subfigure(halves[side]) for side in (0, 1))
     _draw_confusion(left.add_subplot(), result)
     _draw_distributions(right, examples)
 
@@ -124,10 +130,11 @@ def _draw_confusion(axes: Axes, result: Evaluation) -> None:
         axes.text(guess, true, str(confusion[true, guess]), ha="center", va="center", color=colour, size=size)
 
 
-def _draw_distributions(figure: Any, examples: Examples) -> None:
+def _draw_distributions(figure: SubFigure, examples: Examples) -> None:
     columns = examples.columns[:_MOST_FEATURES]
     coloured = _coloured_classes(examples.codes)
     members = [examples.codes == code for code in coloured]
+    bins = min(math.isqrt(len(examples)), 32)
     across = math.ceil(math.sqrt(len(columns)))
     for at, column in enumerate(columns, 1):
         axes = figure.add_subplot(math.ceil(len(columns) / across), across, at)
@@ -135,7 +142,7 @@ def _draw_distributions(figure: Any, examples: Examples) -> None:
         values = column.values.astype(np.float64)
         low, high = values[known].min(), values[known].max()
         whole = (values[known] % 1 == 0).all() and high - low <= 40 and abs(high) < 1e9
-        edges = np.arange(low - 0.5, high + 1) if whole else np.histogram_bin_edges(values[known], 24)
+        edges = np.arange(low - 0.5, high + 1) if whole else np.histogram_bin_edges(values[known], bins)
         for rows, colour in zip(members, _COLOURS, strict=False):
             counts = np.histogram(values[rows & known], edges)[0]
             axes.stairs(
@@ -160,7 +167,9 @@ def _draw_distributions(figure: Any, examples: Examples) -> None:
         list(axes.patches), names, loc="outside lower center", ncols=min(len(names), 5), frameon=False
     )
     which = "Features" if len(columns) == len(examples.columns) else f"The first {len(columns)} features"
-    fewer = f" (the {len(coloured)} largest)" if len(coloured) < len(examples.schema.classes) else ""
+    fewer = (
+        f", for the {len(coloured)} largest classes" if len(coloured) < len(examples.schema.classes) else ""
+    )
     figure.suptitle(f"{which} by class{fewer}")
 
 

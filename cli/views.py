@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich import box
-from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -13,7 +12,7 @@ from torchknn.evaluation import Evaluation
 from torchknn.tables.predictor import Answer, Predictor
 from torchknn.tables.wording import counted, listed
 
-from .terminal import err, literal, out, printable, say, tell
+from .terminal import err, literal, out, say, tell
 
 if TYPE_CHECKING:
     from torchknn.tuning import Trial
@@ -36,7 +35,9 @@ def show_evaluation(result: Evaluation) -> None:
     out.print(accuracy, f"({result.correct:,} of {result.n_test:,} test rows)", soft_wrap=True)
     say(f"{result.method}; {counted(result.n_train, 'training row')}; {describe(result.settings)}")
     say(f"{result.seconds:.3f} s on {result.device}", "dim")
-    _show_confusion(result)
+    confusion = result.confusion() if len(result.classes) <= _MOST_ROWS else None
+    if confusion is None or not _show_confusion(result.classes, confusion.tolist()):
+        _show_mistakes(result)
     figures = result.class_figures()
     title, shown = "Per class", list(range(len(result.classes)))
     if len(shown) > _MOST_ROWS:
@@ -49,31 +50,31 @@ def show_evaluation(result: Evaluation) -> None:
     _show_table(title, ["class", "precision", "recall", "F1", "rows"], rows)
 
 
-def _show_confusion(result: Evaluation) -> None:
-    """The matrix where it fits the screen, and else its largest entries off the diagonal."""
-    confusion = result.confusion() if len(result.classes) <= _MOST_ROWS else None
-    if confusion is not None:
-        names = [cell_len(printable(name)) for name in result.classes]
-        widths = [max(name, len(str(most))) for name, most in zip(names, confusion.max(axis=0), strict=True)]
-        if max(names) + sum(widths) + 3 * len(widths) <= out.width or len(widths) <= 3:
-            rows = (
-                [name, *(_count(count, true == guess) for guess, count in enumerate(counts))]
-                for true, (name, counts) in enumerate(zip(result.classes, confusion.tolist(), strict=True))
-            )
+def _show_confusion(classes: list[str], confusion: list[list[int]]) -> bool:
+    """Show the matrix if it fits the screen, with numbers for its columns if their names are too long."""
+    cells = [
+        [_count(count, true == guess) for guess, count in enumerate(row)]
+        for true, row in enumerate(confusion)
+    ]
+    numbers = [f"({at})" for at in range(1, len(classes) + 1)]
+    numbered = [f"{number} {name}" for number, name in zip(numbers, classes, strict=True)]
+    for across, down in ((classes, classes), (numbers, numbered)):
+        columns = zip(map(literal, across), *cells, strict=True)
+        width = sum(3 + max(cell.cell_len for cell in column) for column in columns)
+        if width + min(max(map(len, down)), 30) <= out.width:
+            title = "Confusion matrix (a row is a true class, a column a predicted one)"
             _show_table(
-                "Confusion matrix (a row is a true class, a column a predicted one)",
-                ["", *result.classes],
-                rows,
+                title, ["", *across], ([literal(name), *row] for name, row in zip(down, cells, strict=True))
             )
-            return
+            return True
+    return False
+
+
+def _show_mistakes(result: Evaluation) -> None:
     if mistakes := result.commonest_mistakes(10):
         title = "Commonest mistakes (the confusion matrix is too wide to show)"
-        _show_table(
-            title,
-            ["true", "predicted", "rows"],
-            ([*pair, f"{count:,}"] for *pair, count in mistakes),
-            left={0, 1},
-        )
+        rows = ([true, guess, f"{count:,}"] for true, guess, count in mistakes)
+        _show_table(title, ["true", "predicted", "rows"], rows, left={0, 1})
 
 
 def _count(count: int, right: bool) -> Text:

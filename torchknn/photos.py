@@ -13,11 +13,13 @@ from .datasets import load_skin
 from .files import replacing
 from .tables import limits
 from .tables.overwriting import refuse_overwrite
-from .tables.predictor import new_model
+from .tables.predictor import as_array, new_model
 
 _COLOURS = 1 << 24
 _BAND_PIXELS = 1 << 18
 _BATCH_COLOURS = 1 << 19
+_WITH_ALPHA = ("PNG", "WEBP", "TIFF")
+_SAVING: dict[str, Any] = {"PNG": {"compress_level": 1}, "JPEG": {"quality": 95}, "WEBP": {"lossless": True}}
 _TINT = (0, 255, 96)  # far from any skin tone
 
 
@@ -43,7 +45,7 @@ def segment(
     the download of the skin data, if that is needed, and then the colours.
     """
     refuse_overwrite(output, [photo], "--output")
-    kind = Image.registered_extensions().get(Path(output).suffix.lower())
+    kind = Image.registered_extensions().get(Path(output).suffix.lower(), "")
     if kind not in Image.SAVE:
         raise ValueError(f"--output {output} must end in a picture's suffix, such as .png")
     image = open_photo(photo)
@@ -58,7 +60,7 @@ def segment(
     for start in range(0, len(distinct), _BATCH_COLOURS):
         batch = distinct[start : start + _BATCH_COLOURS]
         blue_green_red = batch.view(np.uint8).reshape(-1, 4)[:, 2::-1]
-        is_skin[batch] = model.predict(np.ascontiguousarray(blue_green_red)).cpu().numpy()
+        is_skin[batch] = as_array(model.predict(np.ascontiguousarray(blue_green_red)))
         if progress:
             progress(start + len(batch), len(distinct))
 
@@ -66,11 +68,10 @@ def segment(
     for rows, colours, visible in _bands(image):
         skin[rows] = is_skin[colours] & visible
     result = _tinted(image, skin) if overlay else Image.fromarray(skin.view(np.uint8) * np.uint8(255))
+    if result.mode == "RGBA" and kind not in _WITH_ALPHA:
+        result = result.convert("RGB")
     with replacing(output) as draft:
-        result = (
-            result.convert("RGB") if result.mode == "RGBA" and kind not in ("PNG", "WEBP", "TIFF") else result
-        )
-        result.save(draft, kind, compress_level=1, quality=95) if kind != "TIFF" else result.save(draft, kind)
+        result.save(draft, kind, **_SAVING.get(kind, {}))
     share = np.count_nonzero(skin) / skin.size
     return Segmentation(image.width, image.height, len(distinct), float(share), str(model.rows_.device))
 

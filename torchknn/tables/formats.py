@@ -119,7 +119,8 @@ def _workbook(
                 writer.writerows([[""]] * gap + [cells])
             gap = 0 if cells else gap + 1
     text.flush()
-    table = text_table(name, text.buffer, _share_read(text.buffer), header, expected, separator=",")
+    copy = cast(IO[bytes], text.buffer)
+    table = text_table(name, copy, _share_read(copy), header, expected, separator=",")
     others = [f"sheet {sheet.title!r}" for sheet in widths if widths[sheet] and sheet is not used]
     return replace(table, unit="row", left_out=table.left_out + others)
 

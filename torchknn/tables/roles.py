@@ -81,7 +81,7 @@ def guess_label(table: Table, columns: Mapping[int, Column], passed_over: str | 
         if column.words is None and not _is_whole(column.values) and _distinct(column) > 20:
             raise _doubt(table, columns, f"{column.name!r} looks like a measurement", named)
         return named[0]
-    if table.label in columns:
+    if table.label is not None and table.label in columns:
         return table.label
     if len(text) > 1:
         raise _doubt(table, columns, "several columns hold categories", text)

@@ -65,7 +65,8 @@ class Schema:
     def encode(self, columns: Sequence[Column], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The matrix of these rows, in the smallest type that holds it exactly."""
         *offsets, width = self.offsets
-        numbers, categories = {}, {}
+        numbers: dict[int, np.ndarray] = {}
+        categories: dict[int, np.ndarray] = {}
         for feature, column, offset in zip(self.features, columns, offsets, strict=True):
             values = feature.encode(column.take(rows))
             (numbers if feature.categories is None else categories)[offset] = values
