@@ -59,6 +59,8 @@ def run() -> None:
     # Importing torch makes about a million lasting objects. Collecting among them as they come, and
     # taking them apart at exit, would each cost more than a small job does.
     gc.set_threshold(200_000, 50, 100)
+    # torch's threads otherwise spin between operations, and take the cores from the search's own threads.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]

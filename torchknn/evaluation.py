@@ -94,7 +94,7 @@ def evaluate_split(
     progress: Progress | None = None,
 ) -> Evaluation:
     """Shuffle the rows, train on the first share of them, and test on the rest."""
-    count = round(train_fraction * len(examples)) if 0 < train_fraction < 1 else 0
+    count = int(train_fraction * len(examples) + 1e-6) if 0 < train_fraction < 1 else 0
     if not 0 < count < len(examples):
         raise ValueError(
             f"train_fraction must be between 0 and 1 and leave rows on both sides, "

@@ -25,6 +25,11 @@ def cleaned(cell: str) -> str:
     return unicodedata.normalize("NFC", cell.strip())
 
 
+def all_cleaned(cells: list[str]) -> list[str]:
+    """`cleaned` of each cell; ASCII has no accents, which saves most of the time."""
+    return list(map(str.strip if "".join(cells).isascii() else cleaned, cells))
+
+
 def folded(word: str) -> str:
     """A word without letter case, spaces and punctuation, for loose comparison."""
     return re.sub(r"[\s_.-]+", "", unicodedata.normalize("NFKC", word).casefold())

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .cells import MISSING, MISSING_NUMBERS, cleaned, is_vast, narrowed, spelt, to_numbers
+from .cells import MISSING, MISSING_NUMBERS, all_cleaned, is_vast, narrowed, spelt, to_numbers
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,19 @@ class Column:
         """Join consecutive pieces, each from `compacted`."""
         if all(piece.dtype != object for piece in pieces):
             return cls(name, np.concatenate(pieces))
-        return cls(name, np.concatenate(pieces, dtype=object)).as_words(raw=True)
+        return cls._of_words(name, np.concatenate(pieces, dtype=object))
+
+    @classmethod
+    def _of_words(cls, name: str, cells: np.ndarray) -> "Column":
+        places, words = distinct_texts(cells)
+        tidy = all_cleaned(words)
+        if tidy == words and MISSING.isdisjoint(tidy) and len(set(tidy)) == len(tidy):
+            return cls(name, places, tidy)
+        place_of = {
+            word: place for place, word in enumerate(dict.fromkeys(w for w in tidy if w not in MISSING))
+        }
+        renumbered = np.array([place_of.get(word, -1) for word in tidy], dtype=np.intp)
+        return cls(name, renumbered[places], list(place_of))
 
     @property
     def missing(self) -> np.ndarray:
@@ -42,19 +54,9 @@ class Column:
         """For each row, its word's entry in `per_word`."""
         return np.append(np.asarray(per_word, dtype=np.asarray(missing).dtype), [missing])[self.values]
 
-    def as_words(self, raw: bool = False) -> "Column":
-        """The column as its distinct words. `raw` cells are any objects, with padding and missing marks."""
-        if self.words is not None:
-            return self
-        places, words = distinct_texts(self.values)
-        tidy = list(map(cleaned, words)) if raw else words
-        if tidy == words and MISSING.isdisjoint(tidy) and len(set(tidy)) == len(tidy):
-            return Column(self.name, places, tidy)
-        place_of = {
-            word: place for place, word in enumerate(dict.fromkeys(w for w in tidy if w not in MISSING))
-        }
-        renumbered = np.array([place_of.get(word, -1) for word in tidy], dtype=np.intp)
-        return Column(self.name, renumbered[places], list(place_of))
+    def as_words(self) -> "Column":
+        """The column as its distinct words."""
+        return self._of_words(self.name, self.values) if self.words is None else self
 
     def as_numbers(self, decimal: str) -> tuple["Column", np.ndarray]:
         """The column as numbers, and a mask of the rows whose words are no usable number (and become NaN)."""

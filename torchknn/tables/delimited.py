@@ -18,7 +18,7 @@ from .layout import WHITESPACE, Layout, comment_pattern, find_layout, split_line
 from .table import Block, Table
 from .wording import counted
 
-BLOCK_CHARACTERS = 1 << 22
+BLOCK_CHARACTERS = 1 << 20
 _BLOCK_ROWS = 500  # at least, or the cost of each column of a wide table would add up
 # Before 3.1, pandas rounds the last digit of a float wrongly unless it is asked not to.
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
@@ -46,7 +46,7 @@ def text_table(
 
     def blocks(as_written: Collection[int], keep_empty: bool) -> Iterator[Block]:
         parser = _Parser(name, layout, {*as_written, *layout.text_columns}, keep_empty)
-        size = max(BLOCK_CHARACTERS, min(_BLOCK_ROWS * len(lines[-1]), 8 * BLOCK_CHARACTERS))
+        size = max(BLOCK_CHARACTERS, min(_BLOCK_ROWS * len(lines[-1]), 64 * BLOCK_CHARACTERS))
         with opened() as text:
             line = 1 + sum(1 for _ in islice(text, layout.start))
             while piece := _whole_lines(name, text, size):
@@ -180,12 +180,14 @@ class _Parser:
         layout = self.layout
         # pandas takes the width from the first row, and would drop what a longer first row has to spare.
         ruler = layout.separator.join("0" * self.fields)
+        # pandas prepares the marks afresh for each column, so those that cannot occur are left out.
+        marks = [mark for mark in MISSING_NUMBERS if mark[:1] in text]
         frame = pd.read_csv(
             io.BytesIO(f"{ruler}\n{text}".encode()),
             sep=r"\s+" if layout.separator == WHITESPACE else layout.separator,
             header=None,
             dtype=dict.fromkeys(as_written, object),
-            na_values={at: MISSING_NUMBERS for at in range(self.fields) if at not in as_written},
+            na_values={at: marks for at in range(self.fields) if at not in as_written},
             keep_default_na=False,
             skip_blank_lines=False,
             skipinitialspace=True,
