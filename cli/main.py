@@ -61,7 +61,7 @@ def run() -> None:
     gc.set_threshold(200_000, 50, 100)
     # torch's threads otherwise spin between operations, and take the cores from the search's own threads.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
-    for stream in (sys.stdout, sys.stderr):
+    for stream in (sys.stdin, sys.stdout, sys.stderr):
         with suppress(AttributeError):
             stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     status = 0

@@ -78,6 +78,13 @@ def test_a_swamping_column_is_named(tmp_path):
     assert "--scale" not in run("eval", path, "-k", 1, "--scale", "standard").err + run("eval").err
 
 
+def test_long_class_names_still_get_a_matrix(tmp_path):
+    names = [f"a rather long name, number {at}" for at in range(5)]
+    content = "x,class\n" + "".join(f'{row}.5,"{names[row // 3]}"\n' for row in range(15))
+    rows = [line.split() for line in run("eval", write(tmp_path, content), "--loo", "-k", 1).out.splitlines()]
+    assert ["(1)", *names[0].split(), "3", "0", "0", "0", "0"] in rows
+
+
 def test_many_classes_are_summarised(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "CLASSES_IN_FULL", 55)
     path = write(tmp_path, "x,class\n" + "".join(f"{row}.5,c{row // 2}\n" for row in range(120)))
@@ -171,7 +178,7 @@ def test_a_fitted_model_works_in_python_and_in_eval(tmp_path):
         ("eval --engine warp", "--engine must"),
         ("eval --device abacus", "--device"),
         ("eval --train-fraction 80", "--train-fraction must"),
-        ("eval --train-fraction 0.999", "--train-fraction must"),
+        ("eval --train-fraction 0.001", "--train-fraction must"),
         ("eval --train-fraction nan", "--train-fraction must"),
         ("eval --folds 151", "--folds is 151"),
         ("eval --loo --folds 5", "Choose one"),

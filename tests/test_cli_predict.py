@@ -129,6 +129,10 @@ def test_rows_that_cannot_be_classified_keep_their_place(model):
         assert part in result.err
 
 
+def test_an_empty_first_row_keeps_its_place(model):
+    assert [row[2] for row in predicted(model, ",\n150,50\n")] == ["prediction", "", "small"]
+
+
 def test_gaps_are_filled_and_new_categories_counted(tmp_path):
     options = ["--impute", "-k", 1, "--input", "-"]
     result = run("predict", write(tmp_path, TOWNS), *options, stdin="age,town\n,\n61,Bern\n")

@@ -116,6 +116,10 @@ def test_ids_row_numbers_and_free_text_are_left_out_and_named(tmp_path):
     assert "left out: n (row numbers), PatientID (an id), note (free text), gap (empty)" in examples.summary
 
 
+def test_a_count_is_kept_where_it_is_the_only_feature(tmp_path):
+    assert read(tmp_path, table(x=range(12), kind=KINDS)).schema.feature_names == ["x"]
+
+
 def test_text_features_are_one_hot(tmp_path):
     examples = read(tmp_path, "town,x,class\nRome,1.5,a\nNone,2,b\nRome,3,a\n")
     assert examples.schema.matrix_names == ["town=None", "town=Rome", "x"]
@@ -165,6 +169,11 @@ def test_fill_values_and_categories_come_from_the_training_rows_alone(tmp_path):
     train, test = examples.matrices(np.array([0, 1, 3]), np.array([2, 4]))
     assert train.tolist() == [[1, 1], [4, 1], [7, 1]]
     assert test.tolist() == [[4, 0], [100, 0]]
+
+
+def test_a_mostly_empty_column_costs_no_rows(tmp_path):
+    examples = read(tmp_path, table(x=X, remark=["check", "ok"] + [""] * 10, label=KINDS))
+    assert len(examples) == 12 and "remark (mostly empty)" in examples.summary
 
 
 def test_no_complete_row(tmp_path):

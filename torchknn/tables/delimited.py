@@ -131,6 +131,8 @@ def _first_lines(name: str, text: IO[str]) -> list[str]:
     start = "".join(lines[:100])[:4096]
     if len(re.findall(r"[\x00-\x08\x0e-\x1a]", start)) > 1 + len(start) // 20:
         raise _not_text(name)
+    if re.match(r'\s*[\[{]\s*["\[{]', start):
+        raise ValueError(f"{name} is JSON, not a table. Save it as CSV")
     return lines
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from .cells import MISSING_NUMBERS, NUMBER, folded, is_number
@@ -86,6 +87,8 @@ def find_layout(
         for column, cell in enumerate(row.cells)
         if cell not in MISSING_NUMBERS and not NUMBER[decimal].fullmatch(cell)
     }
+    if first == 0 and separator != WHITESPACE:
+        start = 0  # Rows of empty cells at the top are rows too.
     most_fields = max((len(row.cells) for row in rows), default=0)
     return Layout(names, start, separator, decimal, text_columns, most_fields, titles)
 
@@ -145,7 +148,7 @@ class _Sample:
 
     def _is_row(self, record: _Record) -> bool:
         numbers, words = self._tally(record)
-        return self._is_full(record) and (numbers >= max(words, 1) or not self.numeric)
+        return self._is_full(record) and (numbers > words or not self.numeric)
 
     def _is_heading(self, record: _Record) -> bool:
         numbers, words = self._tally(record)
@@ -177,7 +180,7 @@ class _Sample:
             return True
         if counts_up and below and any(all("." in row[at] for row in below) for at in numbers):
             doubt = "its numbers count up from 0"
-        elif len(below) >= 10 and any(at not in self.numeric and min(seen[at].values()) >= 3 for at in words):
+        elif any(_stands_out(list(numbers.values()), seen[at]) for at in words if at not in self.numeric):
             doubt = "it has numbers, but also a word that no row below has"
         else:
             return False
@@ -185,6 +188,18 @@ class _Sample:
             f"{name}: line {self.records[at].start + 1} may be a header or a row, since {doubt}. "
             "Say which with --header or --no-header"
         )
+
+
+def _stands_out(numbers: list[str], below: Counter[str]) -> bool:
+    """Whether a word that is not among those `below` it is more likely a name than a rare class."""
+    fewest = min(below.values(), default=0)
+    # Years and wavelengths, as names of columns, are whole numbers that rise.
+    rising = (
+        len(numbers) > 1
+        and all(map(str.isdecimal, numbers))
+        and all(float(a) < float(b) for a, b in pairwise(numbers))
+    )
+    return (fewest >= 3 and below.total() >= 10) or (fewest >= 2 and len(below) > 1 and rising)
 
 
 def _heads_row_numbers(cells: list[str], below: list[list[str]]) -> bool:
@@ -202,7 +217,7 @@ def _records(lines: Sequence[str], separator: str) -> list[_Record]:
     comment = re.compile(comment_pattern("#", separator))
     kept = ("\n" if comment.match(line) else line for line in lines)
     if separator == WHITESPACE:
-        kept = (line.replace("\t", " ").strip() + "\n" for line in kept)
+        kept = ("\n" if line.startswith("% ") else line.replace("\t", " ").strip() + "\n" for line in kept)
     reader = csv.reader(kept, delimiter=separator, skipinitialspace=True)
     records, start = [], 0
     with suppress(csv.Error):  # A huge cell ends the sample.

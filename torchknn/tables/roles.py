@@ -11,6 +11,8 @@ from .columns import Column
 from .table import Table
 from .wording import counted, listed
 
+ROW_NUMBERS = "row numbers"
+
 _LABEL_WORDS = {"class", "classes", "label", "labels", "target", "targets"}
 _LABEL_QUALIFIERS = {"name", "id", "code", "value", "variable", "true"}
 _ID_WORDS = {"id", "uuid", "guid"}
@@ -35,6 +37,8 @@ def is_label_name(name: str) -> bool:
 def is_dressed_number(column: Column) -> bool:
     """Whether words are measurements with a unit or a thousands separator, rather than categories."""
     words = [word for word in (column.words or [])[:100] if word not in MISSING_NUMBERS]
+    if words and all(is_number(word, ".") for word in words):  # with too many digits to be read
+        return True
     found = [match for word in words if (match := _DRESSED.fullmatch(word)) and not _DOTTED.fullmatch(word)]
     units = {(match[1], (match[2] or "").strip()) for match in found if not is_number(match[0], ".")}
     if 2 * len(found) <= len(words) or len(units) != 1:
@@ -50,25 +54,28 @@ def why_no_feature(column: Column, position: int, table: Table) -> str | None:
     tokens = _tokens(column.name)
     if (tokens and tokens[-1] in _ID_WORDS) or tokens[:1] == ["id"] or _ROW_NAMES.fullmatch(column.name):
         return "an id"
+    is_index = not table.header[position] and table.has_header and not any(table.header[:position])
     if column.words is not None:
         distinct = np.count_nonzero(column.counts())
+        if is_index and distinct == len(values):
+            return "row names"
         return "free text" if distinct == len(values) > 3 or distinct > max(20, len(values) / 2) else None
-    if position == 0 and table.has_header and not table.header[0] and _is_whole(values):
-        return "row numbers"
+    if is_index and _is_whole(values):
+        return ROW_NUMBERS
     # A short run of 1, 2, 3 may be a measurement by chance, and an array holds nothing but features.
     fewest = 5 if position == 0 else 20
     counts_up = (
         values.min() in (0, 1) and float(values.max()) - float(values.min()) + 1 == len(values) >= fewest
     )
     if (counts_up and table.label is None) or _COUNTER_NAMES.fullmatch(column.name):
-        return "row numbers" if _is_whole(values) and len(np.unique(values)) == len(values) else None
+        return ROW_NUMBERS if _is_whole(values) and len(np.unique(values)) == len(values) else None
     return None
 
 
 def guess_label(table: Table, columns: Mapping[int, Column], passed_over: str | None) -> int:
     """The position of the label among the usable `columns`. A doubtful guess is an error.
 
-    `passed_over` is the name of a last column that holds text, but too varied to be a feature.
+    `passed_over` is the name of a last column that holds free text, or numbers with units.
     """
     named = [at for at, column in columns.items() if is_label_name(column.name)]
     text = [at for at, column in columns.items() if column.words is not None and _distinct(column) > 1]
@@ -92,7 +99,9 @@ def guess_label(table: Table, columns: Mapping[int, Column], passed_over: str | 
             raise _doubt(table, columns, "the last column is as likely as the text column", [*text, last])
         return text[0]
     if passed_over:
-        raise _doubt(table, columns, f"the last column, {passed_over!r}, is text that seldom repeats", [])
+        raise _doubt(
+            table, columns, f"the last column, {passed_over!r}, looks like free text or a measurement", []
+        )
     if not classes:
         looks = "is constant" if _distinct(columns[last]) == 1 else "looks like a measurement"
         raise _doubt(table, columns, f"the last column {looks}", [])

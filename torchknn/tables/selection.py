@@ -11,7 +11,7 @@ from . import limits
 from .cells import MISSING_NUMBERS, folded, is_number, why_not_a_number
 from .columns import Column
 from .examples import Examples, learn_feature
-from .roles import guess_label, is_dressed_number, is_label_name, why_no_feature
+from .roles import ROW_NUMBERS, guess_label, is_dressed_number, is_label_name, why_no_feature
 from .schema import Schema, places_in
 from .table import Table, find_column, find_columns
 from .wording import counted, listed, shortened
@@ -68,12 +68,12 @@ class Selection:
         self._drop_totals()
         columns = {at: self._typed(at) for at in self.written}
         label = self._choose_columns(columns)
+        if all(at == label or at in self.unused for at in columns):  # Then 1, 2, 3 must be the measurement.
+            self.unused = {at: reason for at, reason in self.unused.items() if reason != ROW_NUMBERS}
         labels = label_words(self.written[label])
         rows = self._labelled_rows(labels)
         features = {at: column for at, column in columns.items() if at != label and at not in self.unused}
-        if len(rows) < len(self.lines):
-            self.unused |= {at: "empty" for at, column in features.items() if column.take(rows).missing.all()}
-            features = {at: column for at, column in features.items() if at not in self.unused}
+        self._drop_sparse(features, rows)
         self.left_out += self._unused_columns()
         if not features:
             raise ValueError(f"{self.table.name} has no features{self._left_out_so_far()}. {_ONE_COLUMN}")
@@ -145,7 +145,9 @@ class Selection:
         if self.label is not None:
             return self.label
         usable = {at: column for at, column in columns.items() if at not in self.unused}
-        dressed = {at for at, column in usable.items() if is_dressed_number(column)}
+        dressed = {
+            at for at, column in usable.items() if at not in self.categorical and is_dressed_number(column)
+        }
         candidates = {
             at: column for at, column in usable.items() if at not in dressed or is_label_name(column.name)
         }
@@ -172,6 +174,14 @@ class Selection:
         if unlabelled.any():
             self.left_out.append(f"{counted(int(unlabelled.sum()), 'row')} with no label")
         return rows[~unlabelled]
+
+    def _drop_sparse(self, features: dict[int, Column], rows: np.ndarray) -> None:
+        """Leave out columns, such as remarks, whose gaps would cost nearly all the rows."""
+        for at, column in list(features.items()):
+            known = np.count_nonzero(~column.missing[rows]) if column.missing.any() else len(rows)
+            if not known or (4 * known < len(rows) and not self.reading.impute):
+                self.unused[at] = "mostly empty" if known else "empty"
+                del features[at]
 
     def _complete_rows(self, features: Iterable[Column], rows: np.ndarray) -> np.ndarray:
         incomplete = np.zeros(len(rows), dtype=bool)

@@ -42,7 +42,7 @@ class Table:
     def __post_init__(self) -> None:
         check_width(self.name, len(self.header))
 
-    @property
+    @cached_property
     def has_header(self) -> bool:
         return any(self.header)
 
