@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .devices import check_device, working_bytes
-from .engines.choice import Engines
+from .engines.choice import Engines, without_repeats
 from .growing import Growing
 from .metric import Metric
 from .options import check_k, check_search_options
@@ -89,21 +89,21 @@ class Searcher:
     def _find(self, queries: Tensor, k: int, name: str, to_come: int) -> tuple[Found, Tensor | None]:
         """The neighbours of the distinct queries and, if some repeat, the place of each query among them."""
         main, *added = self._current_parts()
-        count = main.rows.shape[0]
-        engine = main.choose(name, to_come, min(k, count))
-        queries, repeats = main.distinct(engine, queries) or (queries, None)
-        found = engine.search(queries, min(k, count))
+        engine = main.choose(name, queries, to_come, min(k, main.count))
+        queries, repeats = without_repeats(engine, queries)
+        found = main.search(engine, queries, min(k, main.count))
         for part in added:
-            most = min(k, len(part.rows))
-            found = merge([found, part.choose(name, to_come, most).search(queries, most).shifted(count)], k)
+            most = min(k, part.count)
+            more = part.search(part.choose(name, queries, to_come, most), queries, most)
+            found = merge([found, more.shifted(main.count)], k)
         return found, repeats
 
     def _current_parts(self) -> tuple[Engines, ...]:
         """Engines for all the rows. Added rows are searched apart, until they are worth a rebuild."""
         rows, parts = self.rows, self._parts
         count = rows.shape[0]
-        if sum(part.rows.shape[0] for part in parts) != count:
-            built = len(parts[0].rows) if parts else 0
+        if sum(part.count for part in parts) != count:
+            built = parts[0].count if parts else 0
             if count - built > built // 8:
                 parts = (Engines(rows, self.metric),)
             else:

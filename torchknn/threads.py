@@ -5,10 +5,13 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from typing import Generic, TypeVar
 
 import torch
 
 Task = Callable[[int, int], Iterator[None] | None]
+Key = TypeVar("Key")
+Made = TypeVar("Made")
 
 
 def _start_pool() -> None:
@@ -66,3 +69,27 @@ def even_step(count: int, least: int, most: int) -> int:
     threads = torch.get_num_threads()
     rounds = max(1, -(-count // (most * threads)))
     return max(least, -(-count // (rounds * threads)))
+
+
+class Once(Generic[Key, Made]):
+    """Things that are costly to make: each is made by the first thread to need it, while others wait."""
+
+    def __init__(self) -> None:
+        self._made: dict[Key, Made] = {}
+        self._locks: dict[int, threading.Lock] = {}  # by process: a fork may copy a lock that is held
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self._made
+
+    def get(self, key: Key, make: Callable[[Key], Made]) -> Made:
+        try:
+            return self._made[key]
+        except KeyError:
+            pass
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            made = self._made[key] = self._made[key] if key in self._made else make(key)
+        return made
+
+    def forget(self, key: Key) -> None:
+        with self._locks.setdefault(os.getpid(), threading.Lock()):
+            self._made.pop(key, None)

@@ -1,0 +1,99 @@
+"""Finding equal rows, so that each is measured once, and equal queries, so that each is answered once."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numba import types
+from torch import Tensor
+
+from ...metric import Metric
+from ..sampling import has_many_copies
+from .jit import NO_ROWS, inline, kernel
+from .measure import Rows, Space
+from .simd import Memory, Value, Variable, constant, loop
+
+_MIX = 0x2545F4914F6CDD1D
+
+
+class Searched(NamedTuple):
+    """The rows of an engine. It looks only at the first copy of each; `best.offer` adds the others."""
+
+    space: Space
+    rows: Rows
+    next_copy: np.ndarray  # the next equal row, or -1; empty if copies are rare
+
+
+def searched_rows(rows: Tensor, metric: Metric) -> tuple[Searched, np.ndarray]:
+    """The rows for kernels, and the numbers of those that an engine must look at."""
+    firsts, next_copy = np.arange(len(rows)), NO_ROWS
+    if has_many_copies(rows):
+        firsts, _, next_copy = _groups(rows)
+    return Searched(Space.of(metric, rows.shape[1]), Rows.of(rows, metric), next_copy), firsts
+
+
+def distinct_queries(queries: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The distinct queries and the place of each query among them; the queries and None if few repeat."""
+    if not has_many_copies(queries):
+        return queries, None
+    firsts, places, _ = _groups(queries)
+    return torch.from_numpy(queries.numpy().take(firsts, 0)), torch.from_numpy(places)
+
+
+def _groups(rows: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each group's first row, each row's group, and each row's next copy."""
+    count = len(rows)
+    data = rows.numpy().ravel().view(np.uint8)
+    table = np.zeros(1 << (count + count // 4).bit_length(), np.int32)
+    firsts, lasts, places, next_copy = (np.empty(count, np.int64) for _ in range(4))
+    groups = _group_rows(data, len(data) // count, table, firsts, lasts, places, next_copy)
+    return firsts[:groups], places, next_copy
+
+
+def _over_words(data: Memory, size: Value, rows: list[Value], step: Any) -> Value:
+    """Fold `step(state, words...)` over the rows' bytes, 16 at a time."""
+    state = Variable(constant(0, torch.int64, 2))
+    with loop(0, size, 16) as offset:
+        count = (size - offset).minimum(16)
+        state.value = step(state.value, *(data.load(row * size + offset, 16, count).view(torch.int64) for row in rows))
+    return state.value
+
+
+@inline(types.int64)
+def _hash(data: Memory, size: Value, row: Value) -> Value:
+    def mix(state: Value, words: Value) -> Value:
+        return (state + (state >> 29)) * 9 + words + (words >> 32)
+
+    return _over_words(data, size, [row], mix).fold(lambda a, b: a * _MIX + b) * _MIX
+
+
+@inline(types.boolean)
+def _equal(data: Memory, size: Value, row: Value, other: Value) -> Value:
+    return _over_words(data, size, [row, other], lambda state, a, b: state | (a - b)).fold(Value.__or__) == 0
+
+
+@kernel
+def _group_rows(
+    data: np.ndarray,
+    size: int,
+    table: np.ndarray,
+    firsts: np.ndarray,
+    lasts: np.ndarray,
+    places: np.ndarray,
+    next_copy: np.ndarray,
+) -> int:
+    """Group rows of `size` bytes through an open-addressed `table` of group numbers, counted from 1."""
+    groups, mask = 0, len(table) - 1
+    for row in range(len(places)):
+        mixed = _hash(data, size, row)
+        slot = ((mixed ^ (mixed >> 32)) * _MIX >> 32) & mask
+        while table[slot] and not _equal(data, size, row, firsts[table[slot] - 1]):
+            slot = (slot + 1) & mask
+        group = table[slot] - 1
+        if group < 0:
+            group, groups = groups, groups + 1
+            table[slot], firsts[group] = groups, row
+        else:
+            next_copy[lasts[group]] = row
+        lasts[group], places[row], next_copy[row] = row, group, -1
+    return groups
