@@ -19,7 +19,7 @@ from .table import Block, Table
 from .wording import counted
 
 BLOCK_CHARACTERS = 1 << 20
-_BLOCK_ROWS = 500  # at least, or the cost of each column of a wide table would add up
+_BLOCK_ROWS = 4000  # at least, or the cost of each column of a wide table would add up
 # Before 3.1, pandas rounds the last digit of a float wrongly unless it is asked not to.
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 _EXACT_FLOATS = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
@@ -46,7 +46,7 @@ def text_table(
 
     def blocks(as_written: Collection[int], keep_empty: bool) -> Iterator[Block]:
         parser = _Parser(name, layout, {*as_written, *layout.text_columns}, keep_empty)
-        size = max(BLOCK_CHARACTERS, min(_BLOCK_ROWS * len(lines[-1]), 64 * BLOCK_CHARACTERS))
+        size = max(BLOCK_CHARACTERS, min(_BLOCK_ROWS * len(lines[-1]), 32 * BLOCK_CHARACTERS))
         with opened() as text:
             line = 1 + sum(1 for _ in islice(text, layout.start))
             while piece := _whole_lines(name, text, size):
