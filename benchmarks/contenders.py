@@ -82,7 +82,9 @@ def plain_cdist(job: Workload, rows: Any, labels: Any) -> Fitted:
 
     def neighbors(queries: Any) -> torch.Tensor:
         chunks = prepared(queries).split(step)
-        return torch.cat([torch.cdist(chunk, references, job.p).topk(job.k, largest=False).indices for chunk in chunks])
+        return torch.cat(
+            [torch.cdist(chunk, references, job.p).topk(job.k, largest=False).indices for chunk in chunks]
+        )
 
     return Fitted(lambda queries: classes[neighbors(queries)].mode(1).values, neighbors)
 
@@ -98,7 +100,10 @@ def _voting(search: Callable[[np.ndarray], np.ndarray], labels: np.ndarray) -> F
     classes = int(labels.max()) + 1
 
     def predict(queries: np.ndarray) -> np.ndarray:
-        cells = labels.take(search(queries).reshape(len(queries), -1)) + np.arange(len(queries))[:, None] * classes
+        cells = (
+            labels.take(search(queries).reshape(len(queries), -1))
+            + np.arange(len(queries))[:, None] * classes
+        )
         return np.bincount(cells.ravel(), minlength=len(queries) * classes).reshape(-1, classes).argmax(1)
 
     return Fitted(predict, search)

@@ -16,13 +16,17 @@ from . import contenders, measuring, workloads
 def run_contender(name: str, number: int, folder: Path, patience: float) -> dict[str, Any] | None:
     """Check, then time, one contender on one workload; None if it is absent or unsuited."""
     job = workloads.CPU[number]
-    rows, labels, queries, kth = (np.load(folder / f"{part}.npy") for part in ("rows", "labels", "queries", "kth"))
+    rows, labels, queries, kth = (
+        np.load(folder / f"{part}.npy") for part in ("rows", "labels", "queries", "kth")
+    )
 
     def fit() -> contenders.Fitted:
         return contenders.CPU[name](job, rows, labels)
 
     try:
-        contenders.CPU[name](job, rows[:2000], labels[:2000]).predict(queries[:100])  # imports and thread pools
+        contenders.CPU[name](job, rows[:2000], labels[:2000]).predict(
+            queries[:100]
+        )  # imports and thread pools
     except (ImportError, contenders.Unsuited):
         return None
     # torchknn picks its engine by the size of the job, so its answers come from the whole job.
@@ -46,7 +50,13 @@ def run_workload(number: int, names: list[str], patience: float) -> dict[str, An
         for name in names:
             if result := measuring.in_new_process(run_contender, name, number, Path(folder), patience):
                 results[name] = result
-    return {"workload": job.name, "queries": len(data.queries), "k": job.k, "target": job.target, "results": results}
+    return {
+        "workload": job.name,
+        "queries": len(data.queries),
+        "k": job.k,
+        "target": job.target,
+        "results": results,
+    }
 
 
 def show(run: dict[str, Any]) -> Table:
@@ -61,7 +71,9 @@ def show(run: dict[str, Any]) -> Table:
 
 
 def main(
-    words: Annotated[list[str] | None, typer.Argument(help="Run the workloads whose names hold one of these.")] = None,
+    words: Annotated[
+        list[str] | None, typer.Argument(help="Run the workloads whose names hold one of these.")
+    ] = None,
     peer: Annotated[list[str] | None, typer.Option(help="Run only this peer; repeatable.")] = None,
     patience: Annotated[float, typer.Option(help="A longer run is scaled up from a share (~).")] = 6.0,
     output: Annotated[Path | None, typer.Option(help="Also write the results as JSON.")] = None,

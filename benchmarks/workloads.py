@@ -33,13 +33,18 @@ def split(features: np.ndarray, labels: np.ndarray) -> Data:
     """A seeded shuffle, with a fifth of the rows as queries."""
     train, test = np.split(np.random.default_rng(0).permutation(len(labels)), [len(labels) * 4 // 5])
     codes = np.unique(labels, return_inverse=True)[1]
-    return Data(features[train].astype(np.float32), codes[train], features[test].astype(np.float32), codes[test])
+    return Data(
+        features[train].astype(np.float32), codes[train], features[test].astype(np.float32), codes[test]
+    )
 
 
 def normal(rows: int, columns: int, queries: int) -> Callable[[], Data]:
     def load() -> Data:
         random = np.random.default_rng(0)
-        values, labels = random.standard_normal((rows + queries, columns), np.float32), random.integers(10, size=rows + queries)
+        values, labels = (
+            random.standard_normal((rows + queries, columns), np.float32),
+            random.integers(10, size=rows + queries),
+        )
         return Data(values[:rows], labels[:rows], values[rows:], labels[rows:])
 
     return load
@@ -53,9 +58,13 @@ def skin() -> Data:
 
 def fashion(queries: int = 10_000) -> Data:
     def read(name: str, header: int) -> np.ndarray:
-        return np.frombuffer(gzip.decompress((FASHION / f"{name}-ubyte.gz").read_bytes()), np.uint8, offset=header)
+        return np.frombuffer(
+            gzip.decompress((FASHION / f"{name}-ubyte.gz").read_bytes()), np.uint8, offset=header
+        )
 
-    images = [read(f"{part}-images-idx3", 16).reshape(-1, 784).astype(np.float32) for part in ("train", "t10k")]
+    images = [
+        read(f"{part}-images-idx3", 16).reshape(-1, 784).astype(np.float32) for part in ("train", "t10k")
+    ]
     labels = [read(f"{part}-labels-idx1", 8).astype(np.int64) for part in ("train", "t10k")]
     return Data(images[0], labels[0], images[1][:queries], labels[1][:queries])
 
@@ -70,7 +79,9 @@ def letter() -> Data:
 
 
 def optdigits() -> Data:
-    train, test = (np.loadtxt(table_path(f"optdigits.{end}"), np.float32, delimiter=",") for end in ("tra", "tes"))
+    train, test = (
+        np.loadtxt(table_path(f"optdigits.{end}"), np.float32, delimiter=",") for end in ("tra", "tes")
+    )
     return Data(train[:, :-1].copy(), train[:, -1].astype(int), test[:, :-1].copy(), test[:, -1].astype(int))
 
 

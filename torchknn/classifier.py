@@ -18,8 +18,6 @@ from .ranking import Found
 from .searcher import Progress
 from .training import TrainingSet
 
-_TABLE_CELLS = 1 << 22
-
 
 class Explanation(NamedTuple):
     """Predictions with their grounds: the probabilities, and each neighbour's distance, row and label."""
@@ -86,7 +84,9 @@ class KNNClassifier(KNNModel):
     def predict_proba(self, X: Any = None) -> Tensor:
         """Each class's share of the vote, (..., classes); differentiable in `X` unless weights are uniform."""
         by_class = self._class_weights()
-        return self._answer(X, lambda found, dtype: [self._shares(*self._ballots(found, dtype, by_class), dtype)])[0]
+        return self._answer(
+            X, lambda found, dtype: [self._shares(*self._ballots(found, dtype, by_class), dtype)]
+        )[0]
 
     @uncompiled
     def explain(self, X: Any = None) -> Explanation:
@@ -117,17 +117,23 @@ class KNNClassifier(KNNModel):
         else:
             y = y if predicted.ndim == 1 else y.reshape(-1) if hasattr(y, "reshape") else np.ravel(y)
             truth = places_among(data.classes, as_labels(y, predicted.size))
-        weights = None if sample_weight is None else as_sample_weight(sample_weight, predicted.size).cpu().numpy()
+        weights = (
+            None if sample_weight is None else as_sample_weight(sample_weight, predicted.size).cpu().numpy()
+        )
         return float(np.average(predicted.ravel() == truth, weights=weights))
 
     def _winning_codes(self, X: Any) -> Tensor:
         by_class = self._class_weights()
         X = X.detach() if isinstance(X, Tensor) else X
-        return self._answer(X, lambda found, dtype: [self._winners(*self._ballots(found, dtype, by_class))])[0]
+        return self._answer(X, lambda found, dtype: [self._winners(*self._ballots(found, dtype, by_class))])[
+            0
+        ]
 
-    def _ballots(self, found: Found, dtype: torch.dtype, by_class: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def _ballots(
+        self, found: Found, dtype: torch.dtype, by_class: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
         """Each neighbour's class code and weight."""
-        codes = self._fitted().targets.take(found.rows)
+        codes = self._of_neighbors(self._fitted().targets, found)
         return codes, self._weights_of(found, dtype, None if by_class is None else by_class[codes])
 
     def _winners(self, codes: Tensor, weights: Tensor | None) -> Tensor:
@@ -135,16 +141,7 @@ class KNNClassifier(KNNModel):
         return vote.winners(codes, weights, self._fitted().labels.shape[0], self.tie_break)
 
     def _shares(self, codes: Tensor, weights: Tensor | None, dtype: torch.dtype) -> Tensor:
-        """Probabilities as `dtype`; with many classes, the float64 table is made a few queries at a time."""
-        classes = self._fitted().labels.shape[0]
-        step = max(1, _TABLE_CELLS // classes)
-        if len(codes) <= step:
-            return vote.probabilities(codes, weights, classes).to(dtype)
-        shares = codes.new_empty((len(codes), classes), dtype=dtype)
-        for start in range(0, len(codes), step):
-            part = slice(start, start + step)
-            shares[part] = vote.probabilities(codes[part], None if weights is None else weights[part], classes)
-        return shares
+        return vote.probabilities(codes, weights, self._fitted().labels.shape[0], dtype)
 
     def _class_weights(self) -> Tensor | None:
         if self.class_weight is None:
@@ -152,7 +149,7 @@ class KNNClassifier(KNNModel):
         self._check_class_weight()
         data = self._fitted()
         if isinstance(self.class_weight, str):
-            counts = data.counts.double()
+            counts = self._class_counts().double()
             return counts.sum() / (counts * len(counts))
         assert data.classes is not None
         classes = data.classes.tolist()
@@ -165,6 +162,9 @@ class KNNClassifier(KNNModel):
             )
         weights = [float(self.class_weight.get(label, 1.0)) for label in classes]
         return torch.tensor(weights, dtype=torch.float64, device=data.rows.device)
+
+    def _class_counts(self) -> Tensor:
+        return self._fitted().counts
 
     def _check_class_weight(self) -> None:
         if not isinstance(self.class_weight, Mapping):

@@ -29,7 +29,9 @@ def check_device(name: str | int | torch.device) -> torch.device:
         raise ValueError(f"device must be cpu, cuda or cuda:N; got {name!r}")
     if device.type == "cuda":
         if not torch.cuda.is_available():
-            cause = "no CUDA device is available" if torch.version.cuda else "this torch was built without CUDA"
+            cause = (
+                "no CUDA device is available" if torch.version.cuda else "this torch was built without CUDA"
+            )
             raise ValueError(f"device is {device}, but {cause}; use cpu")
         if (device.index or 0) >= (count := torch.cuda.device_count()):
             raise ValueError(f"device is {device}, but the last CUDA device here is cuda:{count - 1}")

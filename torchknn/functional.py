@@ -35,11 +35,15 @@ def knn(
     if torch.compiler.is_compiling() and progress is None:
         rows = torch.as_tensor(references, device=device)
         return Neighbors(*_operator(torch.as_tensor(queries), rows, k, float(p), metric, engine, chunk_size))
-    return _eager(queries, references, k, Metric.named(metric, p), SearchOptions(engine, chunk_size, progress), device)
+    return _eager(
+        queries, references, k, Metric.named(metric, p), SearchOptions(engine, chunk_size, progress), device
+    )
 
 
 @uncompiled
-def _eager(queries: Any, references: Any, k: int, metric: Metric, options: SearchOptions, device: Any) -> Neighbors:
+def _eager(
+    queries: Any, references: Any, k: int, metric: Metric, options: SearchOptions, device: Any
+) -> Neighbors:
     queries = match_columns("queries", queries, column_names(references))
     return search(searcher_of(references, metric, device, copy=False), queries, k, options, references)
 
@@ -49,7 +53,9 @@ def _operator(
     queries: Tensor, references: Tensor, k: int, p: float, metric: str, engine: str, chunk_size: int | None
 ) -> tuple[Tensor, Tensor]:
     options = SearchOptions(engine, chunk_size)
-    distances, indices = _eager(queries.detach(), references.detach(), k, Metric.named(metric, p), options, None)
+    distances, indices = _eager(
+        queries.detach(), references.detach(), k, Metric.named(metric, p), options, None
+    )
     return distances.clone(), indices.clone()  # compiled code relies on torch's own alignment and strides
 
 
@@ -62,7 +68,13 @@ def _operator_shapes(queries: Tensor, references: Tensor, k: int, *_: Any) -> tu
 
 @torch.library.custom_op("torchknn::knn_backward", mutates_args=())
 def _backward_operator(
-    upstream: Tensor, indices: Tensor, queries: Tensor, references: Tensor, p: float, metric: str, of_rows: bool
+    upstream: Tensor,
+    indices: Tensor,
+    queries: Tensor,
+    references: Tensor,
+    p: float,
+    metric: str,
+    of_rows: bool,
 ) -> tuple[Tensor, Tensor]:
     pairs, points = indices.reshape(-1, indices.shape[-1]), queries.reshape(-1, queries.shape[-1])
     by_query, by_row = gradients(upstream, pairs, points, references, Metric.named(metric, p), of_rows)
@@ -71,7 +83,13 @@ def _backward_operator(
 
 @_backward_operator.register_fake
 def _backward_shapes(
-    upstream: Tensor, indices: Tensor, queries: Tensor, references: Tensor, p: float, metric: str, of_rows: bool
+    upstream: Tensor,
+    indices: Tensor,
+    queries: Tensor,
+    references: Tensor,
+    p: float,
+    metric: str,
+    of_rows: bool,
 ) -> tuple[Tensor, Tensor]:
     return queries.new_empty(queries.shape), references.new_empty(references.shape if of_rows else (0,))
 

@@ -23,7 +23,9 @@ def attach(distances: Tensor, indices: Tensor, queries: Tensor, references: Tens
 
 class _Distances(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, distances: Tensor, indices: Tensor, queries: Tensor, rows: Tensor, metric: Metric) -> Tensor:
+    def forward(
+        ctx: Any, distances: Tensor, indices: Tensor, queries: Tensor, rows: Tensor, metric: Metric
+    ) -> Tensor:
         ctx.save_for_backward(indices, queries, rows)
         ctx.metric = metric
         return distances.clone()
@@ -38,11 +40,20 @@ class _Distances(torch.autograd.Function):
 
 
 def gradients(
-    upstream: Tensor, indices: Tensor, queries: Tensor, references: Tensor, metric: Metric, of_references: bool
+    upstream: Tensor,
+    indices: Tensor,
+    queries: Tensor,
+    references: Tensor,
+    metric: Metric,
+    of_references: bool,
 ) -> tuple[Tensor, Tensor]:
     """Gradients in the queries and, if asked (else it is empty), the references; a batch of pairs at a time."""
     device, (count, k) = references.device, indices.shape
-    upstream, indices, points = upstream.to(device).flatten(), indices.to(device).flatten(), queries.to(device)
+    upstream, indices, points = (
+        upstream.to(device).flatten(),
+        indices.to(device).flatten(),
+        queries.to(device),
+    )
     by_query = torch.zeros(points.shape, dtype=torch.float64, device=device)
     by_row = torch.zeros(references.shape if of_references else 0, dtype=torch.float64, device=device)
     step = max(1, batch_elements(device) // references.shape[1])

@@ -26,7 +26,9 @@ class Growing:
         store = self._store
         with torch.inference_mode(False):  # an inference tensor could not be written to later
             if new > len(store) or dtype != store.dtype:
-                store = torch.empty((max(new, old * 3 // 2), *more.shape[1:]), dtype=dtype, device=store.device)
+                store = torch.empty(
+                    (max(new, old * 3 // 2), *more.shape[1:]), dtype=dtype, device=store.device
+                )
                 store[:old] = self.values
             if new > old:
                 store.data[old:new] = more  # .data: graphs that saved the earlier rows stay valid

@@ -68,18 +68,18 @@ class NeighborIndex:
         progress: Progress | None = None,
     ) -> Neighbors:
         """The k nearest references of (..., columns) `queries`. Distances are differentiable in them."""
-        options = SearchOptions(
-            self.engine if engine is None else engine,
-            self.chunk_size if chunk_size is None else chunk_size,
-            self.progress if progress is None else progress,
+        options = SearchOptions(self.engine, self.chunk_size, self.progress).overridden(
+            engine, chunk_size, progress
         )
         return search(self._searcher, match_columns("queries", queries, self._names), k, options)
 
 
-def searcher_of(references: Any, metric: Metric, device: Any, *, copy: bool) -> Searcher:
+def searcher_of(
+    references: Any, metric: Metric, device: Any, *, copy: bool, name: str = "references"
+) -> Searcher:
     """Check a user's references, and put them on their device."""
     target = check_device(device_of(references) if device is None else device)
-    return Searcher(move(as_rows("references", references, copy=copy), target), metric)
+    return Searcher(move(as_rows(name, references, copy=copy), target), metric)
 
 
 def search(searcher: Searcher, queries: Any, k: int, options: SearchOptions, source: Any = None) -> Neighbors:

@@ -32,7 +32,9 @@ def as_labels(y: Any, count: int | None = None) -> np.ndarray:
         kind = str if any(isinstance(value, str) for value in values) else Real | np.bool_
         for row, value in enumerate(values):
             if not isinstance(value, kind):
-                raise TypeError(f"y must be all numbers or all text, with none missing; got {value!r} in row {row}")
+                raise TypeError(
+                    f"y must be all numbers or all text, with none missing; got {value!r} in row {row}"
+                )
         labels = np.array(values)
     if labels.dtype.kind not in "biuf" or labels.dtype.itemsize > 8:
         raise TypeError(f"y must be text, or numbers of at most 64 bits; got {labels.dtype}")
@@ -53,7 +55,11 @@ def encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         places = {label: place for place, label in enumerate(sorted(set(values)))}
         codes = np.fromiter(map(places.__getitem__, values), np.int64, len(values))
         return np.array([str(label) for label in places], dtype=object), codes
-    if labels.dtype.kind != "f" and len(labels) and int(labels.max()) - (low := int(labels.min())) <= len(labels):
+    if (
+        labels.dtype.kind != "f"
+        and len(labels)
+        and int(labels.max()) - (low := int(labels.min())) <= len(labels)
+    ):
         codes = np.subtract(labels, low, dtype=np.int64)  # a small range is counted, which beats sorting
         present = np.bincount(codes) > 0
         classes = (np.flatnonzero(present) + low).astype(labels.dtype)

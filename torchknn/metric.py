@@ -49,7 +49,9 @@ class Metric:
         p = check_positive("p", p, infinite=True)
         if metric == "cosine":
             return Metric(Kind.COSINE, 2.0)
-        return Metric({2: Kind.EUCLIDEAN, 1: Kind.MANHATTAN, math.inf: Kind.CHEBYSHEV}.get(p, Kind.GENERAL), p)
+        return Metric(
+            {2: Kind.EUCLIDEAN, 1: Kind.MANHATTAN, math.inf: Kind.CHEBYSHEV}.get(p, Kind.GENERAL), p
+        )
 
     @property
     def powers(self) -> Powers:
@@ -101,7 +103,9 @@ def general_from(total: Any, largest: Any, log_largest: Any, powers: Any) -> tup
 
 def short_vector_error() -> ValueError:
     """The error for a vector whose length has no reciprocal in float64."""
-    return ValueError("metric='cosine' needs each row to be zero or of length at least 1e-300; scale the data")
+    return ValueError(
+        "metric='cosine' needs each row to be zero or of length at least 1e-300; scale the data"
+    )
 
 
 class Points(NamedTuple):

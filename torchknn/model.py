@@ -143,7 +143,11 @@ class KNNModel(nn.Module):
                 data = self._batch(*next(stream), like)
                 for batch in stream:
                     data.extend(self._batch(*batch, data))
-            return data if sample_weight is None else data.weighted(as_sample_weight(sample_weight, len(data.rows)))
+            return (
+                data
+                if sample_weight is None
+                else data.weighted(as_sample_weight(sample_weight, len(data.rows)))
+            )
 
     def _batch(self, X: Any, y: Any, like: TrainingSet | None) -> TrainingSet:
         names = column_names(X) if like is None else like.names
@@ -169,27 +173,40 @@ class KNNModel(nn.Module):
         metric, rows = Metric.named(self.metric, self.p), data.rows
         if X is None:
             return list(self._search(metric, None, k, lambda found: answer(found, result_dtype(rows))))
-        points, batch = as_queries("X", match_columns("X", X, data.names), rows.shape[1])
-        dtype, queries = result_dtype(points, rows), data.scaled("X", points)
+        points, batch, queries = self._queries(X)
+        dtype = result_dtype(points, rows)
         if gradient.needs_gradient(X):
             found = Found(*self._search(metric, queries, k, lambda found: found))
             followed = X.reshape(points.shape).to(rows.device)
             followed = followed if data.scaling is None else data.scaling(followed)
-            distances = gradient.attach(found.distances, found.rows, followed, data.searcher(metric).rows, metric)
+            distances = gradient.attach(
+                found.distances, found.rows, followed, data.searcher(metric).rows, metric
+            )
             results = answer(found._replace(distances=distances), dtype)
         else:
             results = self._search(metric, queries, k, lambda found: answer(found, dtype))
         return [like_queries(result, points, batch) for result in results]
 
+    def _queries(self, X: Any) -> tuple[Tensor, torch.Size, Tensor]:
+        """A user's queries as checked rows, their leading dimensions, and the rows once scaled."""
+        data = self._fitted()
+        points, batch = as_queries("X", match_columns("X", X, data.names), data.rows.shape[1])
+        return points, batch, data.scaled("X", points)
+
     def _search(self, metric: Metric, queries: Tensor | None, k: int, summary: Summary) -> Sequence[Tensor]:
         options = SearchOptions(self.engine, self.chunk_size, self.progress)
         return self._fitted().searcher(metric).search(queries, k, options, summary)
+
+    def _of_neighbors(self, values: Tensor, found: Found) -> Tensor:
+        """Each neighbour's value, given one for each training row."""
+        return values.take(found.rows)
 
     def _weights_of(self, found: Found, dtype: torch.dtype, priors: Tensor | None = None) -> Tensor | None:
         """The neighbours' weights in the vote; `priors` multiply their sample weights."""
         check_weights(self.weights)
         if (sample_weights := self._fitted().weights) is not None:
-            priors = sample_weights[found.rows] if priors is None else sample_weights[found.rows] * priors
+            own = self._of_neighbors(sample_weights, found)
+            priors = own if priors is None else own * priors
         temperature = check_positive("temperature", self.temperature)
         return neighbor_weights(found.distances, self.weights, temperature, priors, dtype)
 
@@ -225,7 +242,9 @@ class KNNModel(nn.Module):
         device = self.device or (own["rows"] if self._data is None else self._data.rows).device
         try:
             with torch.inference_mode(False):
-                self._adopt({name: own[name].detach().clone() for name in own if name in TrainingSet.TENSORS}, device)
+                self._adopt(
+                    {name: own[name].detach().clone() for name in own if name in TrainingSet.TENSORS}, device
+                )
         except ValueError as error:
             error_msgs.append(str(error))
 
@@ -241,7 +260,11 @@ def as_sample_weight(sample_weight: Any, count: int) -> Tensor:
     """A float64 copy of `count` checked weights."""
     weights = as_numbers("sample_weight", sample_weight, copy=True).double()
     if weights.shape != (count,):
-        raise ValueError(f"sample_weight must have one number for each of the {count} rows; got {tuple(weights.shape)}")
+        raise ValueError(
+            f"sample_weight must have one number for each of the {count} rows; got {tuple(weights.shape)}"
+        )
     if count and float(weights.min()) < 0:
-        raise ValueError(f"sample_weight must be at least 0; got {float(weights.min())} in row {int(weights.argmin())}")
+        raise ValueError(
+            f"sample_weight must be at least 0; got {float(weights.min())} in row {int(weights.argmin())}"
+        )
     return weights

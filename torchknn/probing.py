@@ -67,12 +67,16 @@ def probe(
 
     truth = np.concatenate(truths)[:, None]
     hits = [(top.cpu().numpy() == truth) & (truth >= 0) for top in model._answer(queries.values, answer)]
-    return {k: (float(hit[:, 0].mean()), float(hit.any(1).mean())) for k, hit in zip(sizes, hits, strict=True)}
+    return {
+        k: (float(hit[:, 0].mean()), float(hit.any(1).mean())) for k, hit in zip(sizes, hits, strict=True)
+    }
 
 
 @contextmanager
 def _evaluating(encoder: Any) -> Iterator[None]:
-    modes = [(module, module.training) for module in encoder.modules()] if isinstance(encoder, nn.Module) else []
+    modes = (
+        [(module, module.training) for module in encoder.modules()] if isinstance(encoder, nn.Module) else []
+    )
     try:
         if modes:
             encoder.eval()
@@ -88,5 +92,7 @@ def _embedded(encoder: Any, name: str, loader: Any) -> Iterator[tuple[Tensor, An
     for inputs, labels in batches(name, loader):
         output = encoder(inputs.to(first.device) if first is not None and hasattr(inputs, "to") else inputs)
         if not isinstance(output, Tensor) or output.ndim == 0:
-            raise TypeError(f"encoder must return a tensor with a row for each input; got {type(output).__name__}")
+            raise TypeError(
+                f"encoder must return a tensor with a row for each input; got {type(output).__name__}"
+            )
         yield as_rows(f"the encoder's output for a batch of {name}", output.reshape(len(output), -1)), labels

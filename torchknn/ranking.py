@@ -35,7 +35,9 @@ class Found(NamedTuple):
 
 def merge(lists: Sequence[Found], k: int) -> Found:
     """The k best of each query's lists, which need not be sorted and have no row in common."""
-    keys, distances, rows = lists[0] if len(lists) == 1 else (torch.cat(p, 1) for p in zip(*lists, strict=True))
+    keys, distances, rows = (
+        lists[0] if len(lists) == 1 else (torch.cat(p, 1) for p in zip(*lists, strict=True))
+    )
     by_row = rows.argsort(dim=1)
     keys, by_key = keys.gather(1, by_row).sort(dim=1, stable=True)
     keys, best = keys[:, :k].contiguous(), by_row.gather(1, by_key[:, :k])

@@ -27,18 +27,12 @@ class KNNRegressor(KNNModel):
     def predict(self, X: Any = None) -> Tensor:
         """The estimate for (..., columns) `X`, or for each training row with that row left out."""
         targets = self._fitted().targets
-        table = targets.view(len(targets), -1)
 
         def answer(found: Found, dtype: torch.dtype) -> list[Tensor]:
             weights = self._weights_of(found, dtype)
-            means = table.new_empty(
-                (len(found.rows), table.shape[1]), dtype=torch.promote_types(dtype, result_dtype(targets))
-            )
-            step = max(1, (1 << 21) // (found.rows.shape[1] * table.shape[1]))
-            for start in range(0, len(means), step):
-                part = slice(start, start + step)
-                means[part] = weighted_mean(table[found.rows[part]], None if weights is None else weights[part])
-            return [means if targets.ndim == 2 else means[:, 0]]
+            return [
+                weighted_mean(targets, found.rows, weights, torch.promote_types(dtype, result_dtype(targets)))
+            ]
 
         return self._answer(X, answer)[0]
 
@@ -68,5 +62,7 @@ class KNNRegressor(KNNModel):
     def _targets(self, y: Any, count: int) -> tuple[Tensor, None]:
         targets = as_numbers("y", y, copy=True)
         if targets.ndim not in (1, 2) or len(targets) != count or 0 in targets.shape[1:]:
-            raise ValueError(f"y must have the shape ({count},) or ({count}, targets); got {tuple(targets.shape)}")
+            raise ValueError(
+                f"y must have the shape ({count},) or ({count}, targets); got {tuple(targets.shape)}"
+            )
         return targets, None

@@ -1,16 +1,21 @@
-"""Feature scaling, learnt to the same bits on every device."""
+"""Feature scaling, learnt to the same bits on every device and however the rows are split."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .arithmetic import ordered_sum, sqrt
+from .arithmetic import sqrt
 from .inputs import as_numbers
 from .metric import batch_elements
 
 SCALES = (None, "standard", "minmax")
-_BLOCK = 1 << 18
+
+Gather = Callable[[Tensor], Tensor]
+"""Stacks a tensor with its counterparts from all the shards of a training set."""
+
+_LIMB = 2.0**28
 
 
 class Scaling(NamedTuple):
@@ -20,38 +25,45 @@ class Scaling(NamedTuple):
     spread: Tensor
 
     @staticmethod
-    def learn(rows: Tensor, kind: str) -> "Scaling":
-        low, high = rows.amin(0).double(), rows.amax(0).double()
-        unit = Scaling(low, (high - low).masked_fill_(high == low, 1.0))
+    def learn(rows: Tensor, kind: str, gather: Gather = lambda own: own[None]) -> "Scaling":
+        ends = rows.new_full((2, rows.shape[1]), torch.inf, dtype=torch.float64)
+        if len(rows):
+            ends[0], ends[1] = rows.amin(0), -rows.amax(0).double()
+        ends = gather(ends).amin(0)
+        low, width = ends[0].clone(), -ends[1] - ends[0]
+        unit = Scaling(low, width.masked_fill_(width == 0, 1.0))
         if kind == "minmax":
             return unit
-        # Moments are taken of the values scaled to 0..1, whose squares cannot overflow.
-        blocks = rows.split(max(32, _BLOCK // rows.shape[1]))
-        count = low.new_full((1,), len(rows))
-        mean = _column_sums([_column_sums(unit(block)) for block in blocks]) / count
-        squares = _column_sums([_column_sums(unit(block).sub_(mean).square_()) for block in blocks])
-        deviation = sqrt(squares / count) * unit.spread
+        count = gather(low.new_full((1,), len(rows))).sum(0)
+
+        def mean_of(values: Callable[[Tensor], Tensor]) -> Tensor:
+            """Values from 0 to 1 are added as two-limb integers, whose sum has no order to depend on."""
+            limbs = torch.zeros_like(ends, dtype=torch.int64)
+            for block in _blocks(rows):
+                fine = values(unit(rows[block])).mul_(_LIMB)
+                coarse = fine.floor()
+                limbs[0] += coarse.sum(0).long()
+                limbs[1] += fine.sub_(coarse).mul_(_LIMB).round_().sum(0).long()
+            coarse, fine = gather(limbs).sum(0).double()
+            return (coarse + fine * (1 / _LIMB)) * (1 / _LIMB) / count
+
+        mean = mean_of(lambda values: values)
+        deviation = sqrt(mean_of(lambda values: values.sub_(mean).square_())) * unit.spread
         return Scaling(low + mean * unit.spread, deviation.masked_fill_(deviation == 0, 1.0))
 
     def __call__(self, values: Tensor) -> Tensor:
         """Scale values on this scaling's device; differentiable."""
-        return (values.double() - self.shift) / self.spread
+        return (values.double() - self.shift).div_(self.spread)
 
     def rows(self, name: str, rows: Tensor) -> Tensor:
         """Scale checked rows, with no large temporary, and check that they are still in range."""
-        device = self.shift.device
-        scaled = torch.empty(rows.shape, dtype=torch.float64, device=device)
-        step = max(1, batch_elements(device) // rows.shape[1])
-        for block, target in zip(rows.split(step), scaled.split(step), strict=True):
-            target.copy_(block).sub_(self.shift).div_(self.spread)
+        scaled = torch.empty(rows.shape, dtype=torch.float64, device=self.shift.device)
+        for block in _blocks(scaled):
+            scaled[block] = self(rows[block].to(scaled.device))
         return as_numbers(f"{name}, once scaled,", scaled)
 
 
-def _column_sums(rows: Tensor | list[Tensor]) -> Tensor:
-    """Fold the rows in halves, down to the few that `ordered_sum` takes quickly. Overwrites `rows`."""
-    rows = torch.stack(rows) if isinstance(rows, list) else rows
-    while len(rows) > 32:
-        half = (len(rows) + 1) // 2
-        rows[: len(rows) - half].add_(rows[half:])
-        rows = rows[:half]
-    return ordered_sum(rows.T).clone()
+def _blocks(rows: Tensor) -> Iterator[slice]:
+    """Few enough rows at a time that float64 adds their limbs exactly."""
+    step = max(1, batch_elements(rows.device) // rows.shape[1])
+    return (slice(start, start + step) for start in range(0, len(rows), step))

@@ -1,7 +1,7 @@
 """The one search: checked rows and queries in, a chunk of queries at a time through an engine."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -24,6 +24,17 @@ class SearchOptions(NamedTuple):
     engine: str = "auto"
     chunk_size: int | None = None
     progress: Progress | None = None
+
+    def overridden(self, *options: Any) -> "SearchOptions":
+        """These options, except for those given that are not None."""
+        return self._make(own if given is None else given for own, given in zip(self, options, strict=True))
+
+    def chunk_for(self, total: int, k: int, rows: Tensor) -> int:
+        """How many of `total` queries to take at a time."""
+        if self.chunk_size is not None:
+            return self.chunk_size
+        fitting = max(1, 2 * working_bytes(rows.device) // (64 * k + 4 * rows.shape[1]))
+        return fitting if self.progress is None else min(fitting, max(2048, total // 32))
 
 
 class Searcher:
@@ -52,8 +63,7 @@ class Searcher:
         self, queries: Tensor | None, k: int, options: SearchOptions, summary: Summary
     ) -> Sequence[Tensor]:
         """The `summary` of each query's k neighbours, on the rows' device. No queries means leave-one-out."""
-        engine, chunk_size, progress = options
-        check_search_options(engine, chunk_size, progress)
+        check_search_options(*options)
         rows = self.rows
         leave_one_out = queries is None
         k = check_k(k, rows.shape[0], leave_one_out=leave_one_out)
@@ -62,29 +72,17 @@ class Searcher:
         total = queries.shape[0]
         if total == 0:
             return summary(Found.nobody(0, k, device))
-        if chunk_size is None:
-            chunk_size = max(1, 2 * working_bytes(device) // (64 * k + 4 * rows.shape[1]))
-            if progress is not None:
-                chunk_size = min(chunk_size, max(2048, total // 32))
-        results: Sequence[Tensor] = ()
-        for start in range(0, total, chunk_size):
-            chunk = queries if total <= chunk_size else queries[start : start + chunk_size]
+
+        def answer(start: int, stop: int) -> Sequence[Tensor]:
+            chunk = queries if stop - start == total else queries[start:stop]
             chunk = chunk if chunk.device == device else chunk.to(device)
-            found, repeats = self._find(chunk, k + leave_one_out, engine, total - start)
+            found, repeats = self._find(chunk, k + leave_one_out, options.engine, total - start)
             if leave_one_out:
-                found = without_own_row(found if repeats is None else found.take(repeats), start)
+                return summary(without_own_row(found if repeats is None else found.take(repeats), start))
             parts = summary(found)
-            if repeats is not None and not leave_one_out:
-                parts = [part.index_select(0, repeats) for part in parts]
-            if total <= chunk_size:
-                results = parts
-            else:
-                results = results or [part.new_empty(total, *part.shape[1:]) for part in parts]
-                for result, part in zip(results, parts, strict=True):
-                    result[start : start + chunk_size] = part
-            if progress is not None:
-                progress(min(start + chunk_size, total), total)
-        return results
+            return parts if repeats is None else [part.index_select(0, repeats) for part in parts]
+
+        return in_chunks(answer, total, options.chunk_for(total, k, rows), options.progress)
 
     def _find(self, queries: Tensor, k: int, name: str, to_come: int) -> tuple[Found, Tensor | None]:
         """The neighbours of the distinct queries and, if some repeat, the place of each query among them."""
@@ -110,6 +108,25 @@ class Searcher:
                 parts = (parts[0], Engines(rows[built:], self.metric))
             self._parts = parts
         return parts
+
+
+def in_chunks(
+    answer: Callable[[int, int], Sequence[Tensor]], total: int, size: int, progress: Progress | None
+) -> Sequence[Tensor]:
+    """The tensors of `answer(start, stop)` for each chunk of `total` queries, joined."""
+    results: Sequence[Tensor] = ()
+    for start in range(0, total, size):
+        stop = min(start + size, total)
+        parts = answer(start, stop)
+        if total <= size:
+            results = parts
+        else:
+            results = results or [part.new_empty(total, *part.shape[1:]) for part in parts]
+            for result, part in zip(results, parts, strict=True):
+                result[start:stop] = part
+        if progress is not None:
+            progress(stop, total)
+    return results
 
 
 def distances_and_rows(dtype: torch.dtype) -> Summary:

@@ -100,7 +100,9 @@ def tune(
     done, total = 0, count * len(scalings) * len(metrics)
     for train, test in splits:
         rows, queries = _features(table, prepare, train, test, target)
-        labels, truth = (torch.from_numpy(codes[part]).to(target) for part in (train, train if test is None else test))
+        labels, truth = (
+            torch.from_numpy(codes[part]).to(target) for part in (train, train if test is None else test)
+        )
         dtype = result_dtype(rows)
         for s, scale in enumerate(scalings):
             scaled_rows, scaled_queries = _scaled(rows, queries, scale)
@@ -110,7 +112,9 @@ def tune(
                     scaled_queries,
                     sizes[-1],
                     SearchOptions(engine, chunk_size, report),
-                    lambda found, labels=labels, dtype=dtype: [torch.stack(list(guesses(found, labels, dtype)), 1).int()],
+                    lambda found, labels=labels, dtype=dtype: [
+                        torch.stack(list(guesses(found, labels, dtype)), 1).int()
+                    ],
                 )[0]
                 right[s, m] += (predictions == truth[:, None].int()).sum(0).cpu().numpy()
                 done += len(truth)
@@ -123,7 +127,11 @@ def tune(
 
 
 def _features(
-    table: Tensor | None, prepare: Prepare | None, train: np.ndarray, test: np.ndarray | None, device: torch.device
+    table: Tensor | None,
+    prepare: Prepare | None,
+    train: np.ndarray,
+    test: np.ndarray | None,
+    device: torch.device,
 ) -> tuple[Tensor, Tensor | None]:
     if prepare is not None:
         rows, queries = prepare(train, test)

@@ -12,6 +12,7 @@ from .options import check_choice
 
 Weights = str | Callable[[Tensor], Any]
 TIE_BREAKS = ("smallest", "nearest")
+_BATCH_CELLS = 1 << 21
 
 
 def check_weights(weights: Any) -> None:
@@ -65,21 +66,52 @@ def leaders(codes: Tensor, weights: Tensor | None, classes: int, count: int) -> 
     for _ in range(min(count, width)):
         total, slot = totals.max(1, keepdim=True)
         totals.scatter_(1, slot, 0)
-        places.append((slot if slot_classes is None else slot_classes.gather(1, slot)).masked_fill(total == 0, -1))
+        places.append(
+            (slot if slot_classes is None else slot_classes.gather(1, slot)).masked_fill(total == 0, -1)
+        )
     return torch.cat(places, 1)
 
 
-def probabilities(codes: Tensor, weights: Tensor | None, classes: int) -> Tensor:
-    """Each class's share of the vote: float64, (queries, classes)."""
-    whole = _tally(torch.zeros_like(codes), weights, 1).double()
-    return _tally(codes, weights, classes) / whole
+def probabilities(codes: Tensor, weights: Tensor | None, classes: int, dtype: torch.dtype) -> Tensor:
+    """Each class's share of the vote, (queries, classes)."""
+
+    def shares(codes: Tensor, weights: Tensor | None) -> Tensor:
+        return _tally(codes, weights, classes) / _tally(torch.zeros_like(codes), weights, 1).double()
+
+    return _in_batches(shares, codes, weights, classes, dtype)
 
 
-def weighted_mean(targets: Tensor, weights: Tensor | None) -> Tensor:
-    """The float64 mean over k of (queries, k, targets) values."""
-    values = targets.transpose(1, 2).double()
-    weights = torch.ones_like(values[:, 0]) if weights is None else weights / weights.detach().amax(1, keepdim=True)
-    return ordered_sum(values * weights[:, None]) / ordered_sum(weights.clone())[:, None]
+def weighted_mean(targets: Tensor, rows: Tensor, weights: Tensor | None, dtype: torch.dtype) -> Tensor:
+    """The mean of each query's neighbours' `targets`, which are (rows,) or (rows, targets)."""
+    table = targets.view(len(targets), -1)
+
+    def means(rows: Tensor, weights: Tensor | None) -> Tensor:
+        values = table[rows].transpose(1, 2).double()
+        shares = (
+            torch.ones_like(values[:, 0]) if weights is None else weights / weights.detach().amax(1, True)
+        )
+        return ordered_sum(values * shares[:, None]) / ordered_sum(shares.clone())[:, None]
+
+    result = _in_batches(means, rows, weights, table.shape[1] * rows.shape[1], dtype)
+    return result if targets.ndim == 2 else result[:, 0]
+
+
+def _in_batches(
+    compute: Callable[[Tensor, Tensor | None], Tensor],
+    lists: Tensor,
+    weights: Tensor | None,
+    cells: int,
+    dtype: torch.dtype,
+) -> Tensor:
+    """`compute(lists, weights)` as `dtype`, where each query needs `cells` float64 values on the way."""
+    count, step = lists.shape[0], max(1, _BATCH_CELLS // cells)
+    if count <= step:
+        return compute(lists, weights).to(dtype)
+    result = lists.new_empty((count, *compute(lists[:0], None).shape[1:]), dtype=dtype)
+    for start in range(0, count, step):
+        part = slice(start, start + step)
+        result[part] = compute(lists[part], None if weights is None else weights[part])
+    return result
 
 
 def _slots(codes: Tensor, classes: int) -> tuple[Tensor, int, Tensor | None]:

@@ -46,7 +46,9 @@ class Engines:
             name = self._fastest(queries, self._queries + to_come, k)
             self._queries += queries.shape[0]
         elif name == "tree" and not self.rows.is_cpu:
-            raise ValueError(f"engine 'tree' runs on the CPU only, and the device is {self.rows.device}; use 'auto'")
+            raise ValueError(
+                f"engine 'tree' runs on the CPU only, and the device is {self.rows.device}; use 'auto'"
+            )
         elif name == "screen" and not self.rows.is_cpu:
             name = "torch-screen"
         return name
@@ -71,7 +73,9 @@ class Engines:
         if columns > _TREE_COLUMNS:
             del estimates["tree"]
         if count * total < _PAIRS_WORTH_COMPILING:
-            estimates = {name: cost for name, cost in estimates.items() if name == "direct" or _is_ready(name)}
+            estimates = {
+                name: cost for name, cost in estimates.items() if name == "direct" or _is_ready(name)
+            }
 
         def whole_cost(name: str) -> float:
             return estimates[name].query * total + (0 if name in self._built else estimates[name].build)

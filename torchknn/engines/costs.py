@@ -32,6 +32,8 @@ def estimates(metric: Metric, rows: int, columns: int, k: int) -> dict[str, Cost
     return {
         "direct": Cost(4e5, rows * cdist + k * (200 + columns * (150 if general else 6))),
         "scan": Cost(0, rows * 0.6 * measure + improvements * insert),
-        "screen": Cost(3e5 + rows * (30 + 0.5 * columns), rows * sweep + (30 + 3 * k) * (25 + measure + insert)),
+        "screen": Cost(
+            3e5 + rows * (30 + 0.5 * columns), rows * sweep + (30 + 3 * k) * (25 + measure + insert)
+        ),
         "tree": Cost(4e5 + rows * (25 + 6 * columns), 300 + (20 + 2 * k) * (measure + insert / 2)),
     }

@@ -23,7 +23,9 @@ def principal_axes(rows: Tensor, metric: Metric, frame: Frame) -> np.ndarray | N
         framed = torch.from_numpy(((values - frame.centre) * frame.gain).clip(-CLAMP, CLAMP))
     framed = framed / framed.norm(dim=1, keepdim=True).clamp(min=1.0)
     learnt, held_out = framed[_SAMPLE // 16 :], framed[: _SAMPLE // 16]
-    random = torch.randn(len(learnt), AXES, generator=torch.Generator().manual_seed(0), dtype=torch.float64, device="cpu")
+    random = torch.randn(
+        len(learnt), AXES, generator=torch.Generator().manual_seed(0), dtype=torch.float64, device="cpu"
+    )
     axes = learnt.T @ random
     axes = torch.linalg.qr(learnt.T @ (learnt @ axes)).Q
     if not float((held_out @ axes).square().sum()) > _ENOUGH * float(held_out.square().sum()):

@@ -68,14 +68,18 @@ def nth_distance(lists: Memory, start: Value, n: Value) -> Value:
 
 
 @inline(types.float64)
-def offer(searched: Any, row: Value, queries: Any, query: Value, lists: Memory, start: Value, k: Value) -> Value:
+def offer(
+    searched: Any, row: Value, queries: Any, query: Value, lists: Memory, start: Value, k: Value
+) -> Value:
     """Measure a row, and put it and its copies in the list as far as they rank. Returns the distance."""
     key, distance = measure(searched.space, queries, query, searched.rows, row)
     best, copies = lists + start, searched.next_copy
     last, copy = _entry(best, k - 1), Variable(row)
     with while_(lambda: (copy.value >= 0) & _behind(last[0], last[_WIDTH], key, copy.value)):
         _insert(best, k, (key, copy.value, distance.view(torch.int64)))
-        copy.value = choose((copies.size > 0, lambda: copies[copy.value]), (None, lambda: constant(-1, torch.int64)))
+        copy.value = choose(
+            (copies.size > 0, lambda: copies[copy.value]), (None, lambda: constant(-1, torch.int64))
+        )
     return distance
 
 
@@ -87,7 +91,11 @@ def write_out(lists: Memory, start: Value, results: Any, query: Value) -> None:
         entry, cell = _entry(lists + start, place), query * results.k + place
         distance.value = distance.value.where(entry[0] == key.value, entry.view(torch.float64)[2 * _WIDTH])
         key.value = entry[0]
-        results.keys[cell], results.distances[cell], results.rows[cell] = key.value, distance.value, entry[_WIDTH]
+        results.keys[cell], results.distances[cell], results.rows[cell] = (
+            key.value,
+            distance.value,
+            entry[_WIDTH],
+        )
 
 
 def _behind(keys: Value, rows: Value, key: Value, row: Value) -> Value:

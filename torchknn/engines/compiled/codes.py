@@ -36,7 +36,9 @@ class Coding(NamedTuple):
     axes_epsilon: float  # the same for the length of a projection
 
     @staticmethod
-    def of(product: Product, centre: np.ndarray, gain: float, clamp: float, axes: np.ndarray | None = None) -> "Coding":
+    def of(
+        product: Product, centre: np.ndarray, gain: float, clamp: float, axes: np.ndarray | None = None
+    ) -> "Coding":
         """`axes` is (columns, m), where m + 1 is a multiple of PANEL."""
         columns = len(centre)
         width = -(-columns // _STEP) * _STEP
@@ -51,7 +53,9 @@ class Coding(NamedTuple):
         words = -(-size // 8) * 2 if product == Product.BYTE_SUM else -(-size // per_word)
         epsilon = (columns + 64) * 2.0**-23
         coded = width if axes is None else size
-        return Coding(int(product), padded, gain, clamp, packed, width, coded, words, epsilon, epsilon * size**0.5 / 2)
+        return Coding(
+            int(product), padded, gain, clamp, packed, width, coded, words, epsilon, epsilon * size**0.5 / 2
+        )
 
 
 class Codes(NamedTuple):
@@ -124,14 +128,20 @@ def _store(coding: Any, scratch: Memory, member: Value, codes: Any, position: Va
     """Round one framed point of the band, and write its words and terms."""
     projected = coding.axes.size > 0
     framed, projection = member * coding.width, coding.width * BAND + coding.coded * member
-    point, code = scratch + projection.where(projected, framed), scratch + (coding.width + coding.coded) * BAND
+    point, code = (
+        scratch + projection.where(projected, framed),
+        scratch + (coding.width + coding.coded) * BAND,
+    )
     lost = choose(
         (projected, lambda: _append_residual(coding, scratch + framed, point)),
         (None, lambda: constant(0, torch.float64)),
     )
     is_query, product = codes.lanes == 1, coding.product
     terms = choose(
-        (product == Product.BYTE_DOT, lambda: _dot_terms(coding, lost, *_scaled_bytes(coding, point, code, is_query))),
+        (
+            product == Product.BYTE_DOT,
+            lambda: _dot_terms(coding, lost, *_scaled_bytes(coding, point, code, is_query)),
+        ),
         (product == Product.FLOAT_DOT, lambda: _dot_terms(coding, lost, *_floats(coding, point))),
         (product >= Product.BYTE_SUM, lambda: _only_error(_grid_bytes(coding, point, code))),
         (None, lambda: _only_error(_largest(point, coding.coded))),
@@ -174,7 +184,10 @@ def _scaled_bytes(coding: Any, point: Memory, code: Memory, is_query: Value) -> 
         values = point.load(column, _STEP)
         rounded = (values * inverse).round()
         error = values.addcmul(rounded, -scale)
-        squares.value, errors.value = squares.value.addcmul(rounded, rounded), errors.value.addcmul(error, error)
+        squares.value, errors.value = (
+            squares.value.addcmul(rounded, rounded),
+            errors.value.addcmul(error, error),
+        )
         total.value = total.value + rounded
         code.view(torch.uint8)[column] = (rounded.to(torch.int32) + bias).to(torch.uint8)
     wide = scale.to(torch.float64)

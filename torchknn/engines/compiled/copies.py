@@ -55,7 +55,9 @@ def _over_words(data: Memory, size: Value, rows: list[Value], step: Any) -> Valu
     state = Variable(constant(0, torch.int64, 2))
     with loop(0, size, 16) as offset:
         count = (size - offset).minimum(16)
-        state.value = step(state.value, *(data.load(row * size + offset, 16, count).view(torch.int64) for row in rows))
+        state.value = step(
+            state.value, *(data.load(row * size + offset, 16, count).view(torch.int64) for row in rows)
+        )
     return state.value
 
 

@@ -96,7 +96,9 @@ def outlined(emit: Callable[..., tuple[Value, ...]]) -> Callable[..., tuple[Valu
             finally:
                 simd.builder.reset(token)
             function.result_dtypes = [value.dtype for value in results]
-        out = Memory(cgutils.alloca_once(caller, ir.IntType(64), max(1, len(function.result_dtypes))), torch.int64)
+        out = Memory(
+            cgutils.alloca_once(caller, ir.IntType(64), max(1, len(function.result_dtypes))), torch.int64
+        )
         caller.call(function, [out.view(torch.uint8).raw, *operands])
         return tuple((out + place).view(dtype)[0] for place, dtype in enumerate(function.result_dtypes))
 

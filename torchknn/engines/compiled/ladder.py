@@ -39,7 +39,9 @@ class Rung(NamedTuple):
 
     def nanoseconds(self, columns: int) -> float:
         """About how long a core takes to sweep one pair."""
-        return (0.04 + (AXES if self.projected else columns) * _PICOSECONDS[self.product] / 1000) * (64 / PANEL) ** 0.5
+        return (0.04 + (AXES if self.projected else columns) * _PICOSECONDS[self.product] / 1000) * (
+            64 / PANEL
+        ) ** 0.5
 
 
 def rungs(metric: Metric, columns: int) -> list[Rung]:
@@ -52,8 +54,12 @@ def rungs(metric: Metric, columns: int) -> list[Rung]:
         products = [Product.FLOAT_POWERS]
     else:  # no p-norm is below the largest difference, and for large p it is hardly above
         products = [Product.BYTE_MAX, Product.FLOAT_MAX]
-    usable = [p for p in products if available(p) and (columns <= _BYTE_COLUMNS or p.name.startswith("FLOAT"))]
-    projected = [Rung(usable[0], projected=True)] if metric.p == 2 and 3 * AXES <= columns <= _BYTE_COLUMNS else []
+    usable = [
+        p for p in products if available(p) and (columns <= _BYTE_COLUMNS or p.name.startswith("FLOAT"))
+    ]
+    projected = (
+        [Rung(usable[0], projected=True)] if metric.p == 2 and 3 * AXES <= columns <= _BYTE_COLUMNS else []
+    )
     return projected + [Rung(product) for product in usable]
 
 
@@ -93,7 +99,9 @@ def _bound(product: Product, coding: Coding, codes: Codes, metric: Metric) -> Bo
     # Rounding q and x to float32 moves a difference by 2^-23 of q's largest coordinate at most, besides
     # a share of its own size, which epsilon covers. The norm of those moves is at most `columns` times that.
     p = metric.p if product == Product.FLOAT_POWERS else 2.0 if product == Product.FLOAT_SQUARES else 1.0
-    columns = {Product.FLOAT_SQUARES: math.sqrt(coding.width), Product.FLOAT_SUM: coding.width}.get(product, 1)
+    columns = {Product.FLOAT_SQUARES: math.sqrt(coding.width), Product.FLOAT_SUM: coding.width}.get(
+        product, 1
+    )
     return Bound(p, coding.gain, 2.0**-50, 2.0**-22 * columns)
 
 

@@ -151,13 +151,17 @@ def _measure(space: Any, queries: Any, query: Value, rows: Any, row: Value) -> t
 
 
 @outlined
-def _general(space: Any, queries: Any, query: Value, rows: Any, row: Value, largest: Value) -> tuple[Value, ...]:
+def _general(
+    space: Any, queries: Any, query: Value, rows: Any, row: Value, largest: Value
+) -> tuple[Value, ...]:
     differences, log_largest = _differences(queries, query, rows, row), log2(largest)
     totals = Variable(constant(0, torch.float64, LANES))
     with loop(0, rows.columns, 8) as column:  # eight lanes at a time: the terms are long formulas
         sizes = differences(column, 8, (rows.columns - column).minimum(8)).abs()
         lane = column & (LANES - 1)
-        totals.memory[lane] = totals.memory.load(lane, 8) + formulas.power_terms(sizes, log_largest, space.powers)
+        totals.memory[lane] = totals.memory.load(lane, 8) + formulas.power_terms(
+            sizes, log_largest, space.powers
+        )
     return formulas.general_from(totals.value.fold(), largest, log_largest, space.powers)
 
 

@@ -53,7 +53,11 @@ class Grid(NamedTuple):
         surplus = max(0, int(self.tables[:, :, -1].sum()).bit_length() + shift - 63)
         keys = np.empty(len(which), np.int64)
         step = even_step(len(which), 1 << 14, 1 << 20)
-        spread(lambda start, stop: _keys(self, rows, which[start:stop], surplus, shift, keys[start:stop]), len(keys), step)
+        spread(
+            lambda start, stop: _keys(self, rows, which[start:stop], surplus, shift, keys[start:stop]),
+            len(keys),
+            step,
+        )
         keys.sort()  # with the row in its low bits: NumPy sorts values many times faster than it argsorts
         order = keys & ((1 << shift) - 1)
         keys >>= shift
@@ -65,7 +69,12 @@ def _keys(grid: Grid, rows: Rows, which: np.ndarray, surplus: int, shift: int, k
     for at in range(len(which)):
         key = 0
         for slot in range(len(grid.columns)):
-            position = (coordinate(rows, which[at], grid.columns[slot]) - grid.low[slot]) * grid.cells_per_unit[slot]
+            position = (
+                coordinate(rows, which[at], grid.columns[slot]) - grid.low[slot]
+            ) * grid.cells_per_unit[slot]
             cell = int(min(max(position, 0.0), (1 << _COLUMN_BITS) - 1.0))
-            key |= grid.tables[slot, 0, cell & ((1 << _TABLE_BITS) - 1)] | grid.tables[slot, 1, cell >> _TABLE_BITS]
+            key |= (
+                grid.tables[slot, 0, cell & ((1 << _TABLE_BITS) - 1)]
+                | grid.tables[slot, 1, cell >> _TABLE_BITS]
+            )
         keys[at] = key >> surplus << shift | which[at]

@@ -42,7 +42,12 @@ def available(product: Product) -> bool:
 
 
 def totals(
-    product: Product, panel: Memory, band: list[Memory], words: Value, p: Any = None, offsets: list[Value] | None = None
+    product: Product,
+    panel: Memory,
+    band: list[Memory],
+    words: Value,
+    p: Any = None,
+    offsets: list[Value] | None = None,
 ) -> list[Value]:
     """A float32 vector of PANEL totals for each query of the `band`. BYTE_DOT's start from `offsets`."""
     if product == Product.BYTE_SUM:

@@ -45,7 +45,14 @@ class ScanEngine:
 
 @kernel
 def _scan(
-    searched: Searched, first: int, last: int, queries: Rows, start: int, stop: int, best: np.ndarray, results: Results
+    searched: Searched,
+    first: int,
+    last: int,
+    queries: Rows,
+    start: int,
+    stop: int,
+    best: np.ndarray,
+    results: Results,
 ) -> None:
     for query in range(start, stop):
         clear(best, 0, results.k)

@@ -56,7 +56,11 @@ class ScreenEngine:
     def _worthwhile(self, queries: int) -> list[ladder.Rung]:
         """The ladder, without a projection that so few queries would not repay."""
         rungs = self.rungs
-        if rungs[0].projected and rungs[0] not in self._screens and (queries < 1500 or len(self.order) < 15_000):
+        if (
+            rungs[0].projected
+            and rungs[0] not in self._screens
+            and (queries < 1500 or len(self.order) < 15_000)
+        ):
             return rungs[1:]
         return rungs
 

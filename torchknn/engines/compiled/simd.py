@@ -62,7 +62,13 @@ def _operator(real: str, whole: str) -> Callable[["Value", Any], "Value"]:
 def _comparison(symbol: str) -> Callable[["Value", Any], Any]:
     def apply(self: "Value", other: Any) -> "Value":
         a, b = self.aligned(other)
-        name = "fcmp_ordered" if a.dtype in _REALS else "icmp_unsigned" if a.dtype in _UNSIGNED else "icmp_signed"
+        name = (
+            "fcmp_ordered"
+            if a.dtype in _REALS
+            else "icmp_unsigned"
+            if a.dtype in _UNSIGNED
+            else "icmp_signed"
+        )
         return Value(getattr(builder.get(), name)(symbol, a.raw, b.raw), torch.bool)
 
     return apply
@@ -108,7 +114,10 @@ class Value:
     def pick(self, lanes: Sequence[int], other: "Value | None" = None) -> "Value":
         """The given lanes of this vector, followed by `other`."""
         order = constant(list(lanes), torch.int32, len(lanes))
-        return Value(builder.get().shuffle_vector(self.raw, (self if other is None else other).raw, order.raw), self.dtype)
+        return Value(
+            builder.get().shuffle_vector(self.raw, (self if other is None else other).raw, order.raw),
+            self.dtype,
+        )
 
     def view(self, dtype: torch.dtype, lanes: int | None = None) -> "Value":
         """The same bits as another dtype."""
@@ -198,7 +207,11 @@ class Memory:
     """A contiguous array, indexed flatly and unchecked."""
 
     def __init__(self, raw: Any, dtype: torch.dtype, size: Value | None = None) -> None:
-        self.raw, self.dtype, self.size = builder.get().bitcast(raw, llvm_type(dtype).as_pointer()), dtype, size
+        self.raw, self.dtype, self.size = (
+            builder.get().bitcast(raw, llvm_type(dtype).as_pointer()),
+            dtype,
+            size,
+        )
 
     def __add__(self, offset: Value | int) -> "Memory":
         return Memory(builder.get().gep(self.raw, [_index(offset).raw]), self.dtype)
@@ -219,7 +232,12 @@ class Memory:
             return Value(builder.get().load(self._pointer(offset, lanes), align=1), self.dtype)
         zeros = constant(0, self.dtype, lanes)
         if "avx512bw" in FEATURES or ("avx2" in FEATURES and self.dtype.itemsize >= 4):
-            operands = self._pointer(offset, lanes), constant(1, torch.int32), first_lanes(count, lanes), zeros
+            operands = (
+                self._pointer(offset, lanes),
+                constant(1, torch.int32),
+                first_lanes(count, lanes),
+                zeros,
+            )
             return call(f"llvm.masked.load.{zeros.suffix}.p0", self.dtype, lanes, *operands)
         padded = Variable(zeros)
         with loop(0, count) as lane:

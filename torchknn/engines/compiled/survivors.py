@@ -91,14 +91,19 @@ def advance(
     for query in range(count if first == 0 else 0):
         clear(block.lists, query * size, k)
         block.state[query, _RADIUS] = block.state[query, _GUESS] = np.inf
-        block.state[query, _ERROR], block.state[query, _GAP] = query_error(coding, bound, block.codes, query), 0.0
+        block.state[query, _ERROR], block.state[query, _GAP] = (
+            query_error(coding, bound, block.codes, query),
+            0.0,
+        )
         set_limit(coding, bound, block.codes, query, np.inf, hits)
     # The rows end with one more round, in which each query takes up what it put off.
     for panel in range(first, stop + (PANEL if stop == rows else 0), PANEL):
         last = panel >= rows
         rank = _guessed_rank(k, (panel + PANEL) / rows) if block.guessing else k
         present = 0 if last else -1 if rows - panel >= 64 else (1 << (rows - panel)) - 1
-        for hit in range(count if last else sweep(coding, bound, screen.codes, panel, block.codes, count, hits)):
+        for hit in range(
+            count if last else sweep(coding, bound, screen.codes, panel, block.codes, count, hits)
+        ):
             query = hit if last else hits.queries[hit]
             mask, waiting = hits.masks[hit] & present, block.waiting[query]
             norm, due = block.codes.terms[query * TERMS + NORM], waiting
@@ -106,7 +111,9 @@ def advance(
             while mask:
                 lane = trailing_zeros(mask)
                 mask &= mask - 1
-                lower = lower_bound(coding, bound, screen.codes, panel + lane, norm, hits.values[hit * PANEL + lane])
+                lower = lower_bound(
+                    coding, bound, screen.codes, panel + lane, norm, hits.values[hit * PANEL + lane]
+                )
                 block.bounds[query, waiting], block.rows[query, waiting] = lower, screen.order[panel + lane]
                 if not lower > urgent:  # the urgent ones go last, from `due` on
                     prefetch(searched.rows, screen.order[panel + lane])
@@ -124,7 +131,13 @@ def advance(
                     prefetch(searched.rows, block.rows[query, min(place + 2, waiting - 1)])
                 if lower <= block.state[query, _RADIUS]:
                     distance = offer(
-                        searched, block.rows[query, place], queries, block.numbers[query], block.lists, query * size, k
+                        searched,
+                        block.rows[query, place],
+                        queries,
+                        block.numbers[query],
+                        block.lists,
+                        query * size,
+                        k,
                     )
                     _tighten(screen, searched, block, query, size, rank, k, lower, distance)
                     work += 1
@@ -133,7 +146,9 @@ def advance(
                 return work
             if last:
                 covered = block.state[query, _GUESS] * (1 + 2.0**-31)  # a tie may be a little farther
-                block.unproved[query] = block.guessing and nth_distance(block.lists, query * size, k) > covered
+                block.unproved[query] = (
+                    block.guessing and nth_distance(block.lists, query * size, k) > covered
+                )
                 write_out(block.lists, query * size, results, block.numbers[query])
     return work
 
@@ -147,7 +162,15 @@ def _guessed_rank(k: int, seen: float) -> int:
 
 @part
 def _tighten(
-    screen: Screen, searched: Searched, block: Block, query: int, size: int, rank: int, k: int, lower: float, distance: float
+    screen: Screen,
+    searched: Searched,
+    block: Block,
+    query: int,
+    size: int,
+    rank: int,
+    k: int,
+    lower: float,
+    distance: float,
 ) -> None:
     """Learn from a measured survivor, whose bound was `lower`."""
     error, widen = block.state[query, _ERROR], 1 + screen.coding.epsilon

@@ -45,7 +45,9 @@ class Hits(NamedTuple):
     def empty(queries: int) -> "Hits":
         size = queries + BAND
         limits = np.full(2 * size, np.nan, np.float32)  # the padding of the last band passes no test
-        return Hits(limits, np.empty(size, np.int64), np.empty(size, np.int64), aligned(size * PANEL, np.float32))
+        return Hits(
+            limits, np.empty(size, np.int64), np.empty(size, np.int64), aligned(size * PANEL, np.float32)
+        )
 
 
 @part
@@ -77,7 +79,9 @@ def set_limit(coding: Coding, bound: Bound, queries: Codes, query: int, radius: 
 
 
 @part
-def lower_bound(coding: Coding, bound: Bound, codes: Codes, position: int, norm: float, value: float) -> float:
+def lower_bound(
+    coding: Coding, bound: Bound, codes: Codes, position: int, norm: float, value: float
+) -> float:
     """|Q - X|, less ex for a dot product, from a hit's value and the query's NORM."""
     total = max((value + norm) * (1 - coding.epsilon), 0.0)
     if coding.product == Product.FLOAT_POWERS:
@@ -86,22 +90,43 @@ def lower_bound(coding: Coding, bound: Bound, codes: Codes, position: int, norm:
     if bound.p != 2:
         return total
     lane = position % PANEL
-    error = codes.terms[(position - lane) * TERMS + ERROR * PANEL + lane] if coding.product <= Product.FLOAT_DOT else 0.0
+    error = (
+        codes.terms[(position - lane) * TERMS + ERROR * PANEL + lane]
+        if coding.product <= Product.FLOAT_DOT
+        else 0.0
+    )
     return np.sqrt(total) - error
 
 
 @inline(types.int64)
 def sweep(coding: Any, bound: Any, codes: Any, first: Value, queries: Any, count: Value, hits: Any) -> Value:
     """Test `count` queries against the panel that starts at position `first`. Returns the number of hits."""
-    operands = codes.words + first * coding.words, codes.terms + first * TERMS, coding.words, bound.p, queries, count, hits
+    operands = (
+        codes.words + first * coding.words,
+        codes.terms + first * TERMS,
+        coding.words,
+        bound.p,
+        queries,
+        count,
+        hits,
+    )
     *others, last = filter(available, Product)
-    cases = [(coding.product == product, lambda product=product: _sweep(product, *operands)) for product in others]
+    cases = [
+        (coding.product == product, lambda product=product: _sweep(product, *operands)) for product in others
+    ]
     return choose(*cases, (None, lambda: _sweep(last, *operands)))[0]
 
 
 @outlined
 def _sweep(
-    product: Product, panel: Memory, terms: Memory, words: Value, p: Value, queries: Any, count: Value, hits: Any
+    product: Product,
+    panel: Memory,
+    terms: Memory,
+    words: Value,
+    p: Value,
+    queries: Any,
+    count: Value,
+    hits: Any,
 ) -> tuple[Value, ...]:
     found = Variable(constant(0, torch.int64))
     with loop(0, count, BAND) as first:

@@ -60,7 +60,9 @@ class TreeEngine:
         def task(start: int, stop: int) -> Iterator[None]:
             scratch = aligned(list_size(k) + 2 * FAN * self.tree.depth + LEAF + columns, np.int64)
             while start < stop:
-                start, taken = _search(self.tree, self.norm, self.searched, points, order, start, stop, scratch, results)
+                start, taken = _search(
+                    self.tree, self.norm, self.searched, points, order, start, stop, scratch, results
+                )
                 steps.append(taken)
                 yield
 
@@ -95,11 +97,16 @@ def _limit(norm: Any, radius: Value) -> Value:
 
 
 @inline()
-def _open(tree: Any, norm: Any, node: Value, columns: Value, scratch: Memory, point: Value, frame: Value) -> None:
+def _open(
+    tree: Any, norm: Any, node: Value, columns: Value, scratch: Memory, point: Value, frame: Value
+) -> None:
     """Write a frame: the bound of each of a node's children, with its number in the low bits, and its link."""
 
     def gaps(column: Value) -> Value:
-        box, value = tree.boxes + (node * columns + column) * (2 * FAN), scratch.view(torch.float64)[point + column]
+        box, value = (
+            tree.boxes + (node * columns + column) * (2 * FAN),
+            scratch.view(torch.float64)[point + column],
+        )
         return (box.load(0, FAN) - value).maximum(value - box.load(FAN, FAN)).maximum(0)
 
     links = tree.links.load(node * FAN, FAN)
@@ -118,7 +125,14 @@ def _take_nearest(scratch: Memory, frame: Value, limit: Value) -> Value:
 
 @inline(types.int64)
 def _leaf_rows(
-    tree: Any, norm: Any, link: Value, columns: Value, scratch: Memory, point: Value, bounds: Value, limit: Value
+    tree: Any,
+    norm: Any,
+    link: Value,
+    columns: Value,
+    scratch: Memory,
+    point: Value,
+    bounds: Value,
+    limit: Value,
 ) -> Value:
     """Write the bounds of a leaf's rows; return a bit for each that is within the limit."""
 
@@ -175,7 +189,15 @@ def _search(
                 continue
             near = _leaf_rows(tree, norm, link, columns, scratch, point, bounds, limit)
             while near:
-                offer(searched, tree.order[(link >> SIZE_BITS) + trailing_zeros(near)], queries, query, scratch, 0, k)
+                offer(
+                    searched,
+                    tree.order[(link >> SIZE_BITS) + trailing_zeros(near)],
+                    queries,
+                    query,
+                    scratch,
+                    0,
+                    k,
+                )
                 near &= near - 1
                 steps += columns
             limit = _limit(norm, reach(searched.space, nth_distance(scratch, 0, k)))

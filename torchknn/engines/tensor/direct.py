@@ -4,13 +4,14 @@ import torch
 from torch import Tensor
 
 from ...metric import Metric, Points
-from .selection import Bounds, TensorEngine
+from .selection import Bounds, Screen, TensorEngine
 
 
 class Distances:
     """`torch.cdist` in float64, from differences: the distances, to within `Metric.slack`."""
 
     group = 1
+    bytes_per_value = 8
 
     def __init__(self, points: Points, metric: Metric) -> None:
         self.points = points
@@ -22,6 +23,9 @@ class Distances:
 
     def prepare(self, queries: Points) -> Tensor:
         return queries.coordinates()
+
+    def radius(self, reach: Tensor) -> Tensor:
+        return reach
 
     def bounds(self, queries: Tensor, rows: slice, group: int) -> Bounds:
         references = self.points.take(rows).coordinates()
@@ -36,4 +40,5 @@ class Distances:
 class DirectEngine(TensorEngine):
     """Any device, any p, nothing to build or compile."""
 
-    screen_type = Distances
+    def screen(self, points: Points) -> Screen:
+        return Distances(points, self.metric)

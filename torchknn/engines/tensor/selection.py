@@ -6,7 +6,7 @@ too. So the answer is proved, however loose the bounds are; they decide only how
 """
 
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -20,8 +20,8 @@ from .copies import first_copies
 class Bounds(NamedTuple):
     """Lower bounds for a tile cut into G groups; member m of group g is the tile's row m * G + g.
 
-    Striding the groups keeps the neighbours in sorted data apart. All are (queries, G) tensors, and
-    bound the metric's p-norm of the differences. Groups of one row have only `least`.
+    Striding the groups keeps the neighbours in sorted data apart. All are (queries, G) tensors.
+    Groups of one row have only `least`.
     """
 
     least: Tensor  # for the group's leader
@@ -34,14 +34,17 @@ class Screen(Protocol):
 
     group: int
     """The most rows that a group should have."""
-
-    def __init__(self, points: Points, metric: Metric) -> None: ...
+    bytes_per_value: int
+    """The memory that `bounds` needs for each value of a tile's rows."""
 
     def bytes_per_pair(self, group: int) -> float:
         """The memory that `bounds` needs."""
 
     def prepare(self, queries: Points) -> Any:
         """The queries in the form that `bounds` takes."""
+
+    def radius(self, reach: Tensor) -> Tensor:
+        """`Metric.reach` in the units and the dtype of the bounds."""
 
     def bounds(self, queries: Any, rows: slice, group: int) -> Bounds:
         """Finite bounds for `rows`, whose number is a multiple of `group`."""
@@ -55,13 +58,15 @@ class _Built(NamedTuple):
 
 
 class TensorEngine:
-    """The engine around a subclass's `screen_type`."""
-
-    screen_type: ClassVar[type[Screen]]
+    """The engine around a subclass's `screen`."""
 
     def __init__(self, rows: Tensor, metric: Metric) -> None:
         self.rows, self.metric = rows, metric
         self._built: _Built | None = None
+
+    def screen(self, points: Points) -> Screen:
+        """Build the source of bounds."""
+        raise NotImplementedError
 
     def search(self, queries: Tensor, k: int) -> Found:
         with room_for(self.rows, queries.device):
@@ -71,9 +76,8 @@ class TensorEngine:
             # Groups stay small enough that two of the k nearest seldom share one.
             group = max(1, min(screen.group, count // (32 * k)))
             pairs = int(budget / screen.bytes_per_pair(group))
-            tile = min(count, max(pairs // min(len(queries), 512), 32 * k * group))
-            if screen.group == 1:
-                tile = min(tile, max(1, budget // (8 * columns)))  # its rows are widened to float64
+            tile = min(count, max(pairs // min(len(queries), 256), 32 * k * group))
+            tile = min(tile, max(1, budget // (screen.bytes_per_value * columns)))
             tiles = list(_tiles(count, max(group, tile), group))
             step = max(1, min(pairs // tile, budget // (8 * columns)))
             parts = [self._search(points, screen, tiles, block, k) for block in queries.split(step)]
@@ -86,7 +90,7 @@ class TensorEngine:
             largest_k = 1 << (k - 1).bit_length()
             kept = first_copies(self.rows, largest_k)
             points = Points.of(self.rows if kept is None else self.rows[kept], self.metric)
-            screen = self.screen_type(points, self.metric)
+            screen = self.screen(points)
             built = self._built = _Built(len(self.rows) if kept is None else largest_k, kept, points, screen)
         return built
 
@@ -107,7 +111,7 @@ class TensorEngine:
             leaders = _leaders(bounds, owners, groups.flatten()) + rows.start
             measured = self._measure(queries, owners, points, leaders)
             best = merge([*lists, Found(*(part.view(count, width) for part in measured))], k)
-            reach = self.metric.reach(best.distances[:, -1:], columns)
+            reach = screen.radius(self.metric.reach(best.distances[:, -1:], columns))
             for owners, members in _survivors(bounds, reach, group):
                 merge_pairs(best, owners, self._measure(queries, owners, points, members + rows.start))
             lists = [best]
@@ -150,7 +154,10 @@ def _survivors(bounds: Bounds, reach: Tensor, group: int) -> Iterator[tuple[Tens
     others = torch.arange(group - 1, device=reach.device)
     for owners, groups in _within(bounds.rest, reach, step // group):
         members = others + (others >= bounds.leader[owners, groups][:, None])
-        yield owners.repeat_interleave(group - 1), (members * bounds.rest.shape[1] + groups[:, None]).flatten()
+        yield (
+            owners.repeat_interleave(group - 1),
+            (members * bounds.rest.shape[1] + groups[:, None]).flatten(),
+        )
 
 
 def _within(table: Tensor, reach: Tensor, step: int) -> Iterator[tuple[Tensor, Tensor]]:
