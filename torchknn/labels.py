@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .serial import take
+
 Labels = Tensor | np.ndarray
 """Labels as users get them: a tensor for numbers, a NumPy array for text."""
 
@@ -95,4 +97,4 @@ def decode(classes: Labels, codes: Tensor) -> Labels:
     """The labels that `codes` stand for."""
     if isinstance(classes, np.ndarray):
         return classes.take(codes.cpu().numpy().ravel()).reshape(codes.shape)
-    return (classes if classes.device == codes.device else classes.to(codes.device))[codes]
+    return take(classes, codes)

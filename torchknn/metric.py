@@ -68,7 +68,8 @@ class Metric:
 
     def stretch(self, p: float, columns: int) -> float:
         """The most by which a vector's `p`-norm can exceed its norm in this metric, as a factor."""
-        return float(columns ** max(0.0, 1 / p - 1 / self.p))
+        exponent = math.log(columns) * (1 / p - 1 / self.p) if p < self.p and columns > 1 else 0.0
+        return math.exp(exponent) if exponent < 700 else math.inf
 
 
 def reach(distance: Any, slack: Any, cosine: bool) -> Any:

@@ -26,7 +26,8 @@ from .metric import Metric
 from .options import check_choice, check_count, check_positive, check_search_options
 from .ranking import Found
 from .scaling import SCALES, Scaling
-from .searcher import Progress, SearchOptions, Summary
+from .searcher import Progress, SearchOptions, Summary, distances_and_rows, in_cache
+from .serial import take
 from .training import TrainingSet
 from .vote import Weights, check_weights, neighbor_weights
 
@@ -80,7 +81,7 @@ class KNNModel(nn.Module):
 
     def kneighbors(self, X: Any = None, k: int | None = None) -> Neighbors:
         """The neighbours of (..., columns) `X`, or of each training row with that row left out."""
-        return Neighbors(*self._answer(X, lambda found, dtype: (found.distances.to(dtype), found.rows), k))
+        return Neighbors(*self._answer(X, lambda found, dtype: distances_and_rows(dtype)(found), k))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the options, the data and `metadata` to one safetensors file, for `torchknn.load`."""
@@ -195,11 +196,11 @@ class KNNModel(nn.Module):
 
     def _search(self, metric: Metric, queries: Tensor | None, k: int, summary: Summary) -> Sequence[Tensor]:
         options = SearchOptions(self.engine, self.chunk_size, self.progress)
-        return self._fitted().searcher(metric).search(queries, k, options, summary)
+        return self._fitted().searcher(metric).search(queries, k, options, in_cache(summary))
 
     def _of_neighbors(self, values: Tensor, found: Found) -> Tensor:
         """Each neighbour's value, given one for each training row."""
-        return values.take(found.rows)
+        return take(values, found.rows)
 
     def _weights_of(self, found: Found, dtype: torch.dtype, priors: Tensor | None = None) -> Tensor | None:
         """The neighbours' weights in the vote; `priors` multiply their sample weights."""

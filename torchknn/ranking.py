@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .serial import take
+
 NOBODY = 2**63 - 1
 """The key and the row of a place that no neighbour has taken; its distance is infinite."""
 
@@ -26,7 +28,7 @@ class Found(NamedTuple):
         return Found(keys, torch.full_like(keys, torch.inf, dtype=torch.float64), keys.clone())
 
     def take(self, queries: Tensor) -> "Found":
-        return Found(*(part.index_select(0, queries) for part in self))
+        return Found(*(take(part, queries) for part in self))
 
     def shifted(self, offset: int) -> "Found":
         """The same neighbours, with rows numbered from `offset`."""

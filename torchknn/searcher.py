@@ -12,6 +12,9 @@ from .growing import Growing
 from .metric import Metric
 from .options import check_k, check_search_options
 from .ranking import Found, merge, without_own_row
+from .serial import cast, take
+
+_CACHED_CELLS = 1 << 15
 
 Progress = Callable[[int, int], object]
 Summary = Callable[[Found], Sequence[Tensor]]
@@ -80,7 +83,7 @@ class Searcher:
             if leave_one_out:
                 return summary(without_own_row(found if repeats is None else found.take(repeats), start))
             parts = summary(found)
-            return parts if repeats is None else [part.index_select(0, repeats) for part in parts]
+            return parts if repeats is None else [take(part, repeats) for part in parts]
 
         return in_chunks(answer, total, options.chunk_for(total, k, rows), options.progress)
 
@@ -129,6 +132,23 @@ def in_chunks(
     return results
 
 
+def in_cache(summary: Summary) -> Summary:
+    """`summary`, taken on the CPU a few queries at a time: its temporaries then stay in cache, on one thread."""
+
+    def piecewise(found: Found) -> Sequence[Tensor]:
+        count, k = found.rows.shape
+        if count * k <= _CACHED_CELLS or not found.rows.is_cpu:
+            return summary(found)
+        return in_chunks(
+            lambda start, stop: summary(Found(*(part[start:stop] for part in found))),
+            count,
+            max(64, _CACHED_CELLS // k),
+            None,
+        )
+
+    return piecewise
+
+
 def distances_and_rows(dtype: torch.dtype) -> Summary:
     """The summary that a plain search returns."""
-    return lambda found: (found.distances.to(dtype), found.rows)
+    return lambda found: (cast(found.distances, dtype), found.rows)

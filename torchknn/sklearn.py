@@ -23,7 +23,8 @@ from .labels import as_labels, encode
 from .metric import Metric
 from .options import check_choice, check_count
 from .ranking import Found
-from .searcher import SearchOptions, Summary, distances_and_rows
+from .searcher import SearchOptions, Summary, distances_and_rows, in_cache
+from .serial import take
 
 __all__ = ["KNeighborsClassifier", "KNeighborsRegressor"]
 
@@ -127,7 +128,7 @@ class _KNeighbors(MultiOutputMixin, BaseEstimator):
                 found.rows, vote.neighbor_weights(found.distances, weights, 1.0, None, torch.float64)
             )
 
-        return self._search(X, summary)
+        return self._search(X, in_cache(summary))
 
 
 class KNeighborsClassifier(ClassifierMixin, _KNeighbors):
@@ -159,7 +160,7 @@ class KNeighborsClassifier(ClassifierMixin, _KNeighbors):
     def _by_output(self, X: Any, count: Callable[..., Tensor]) -> list[np.ndarray]:
         def every_output(rows: Tensor, weights: Tensor | None) -> list[Tensor]:
             outputs = zip(self._codes, self._classes, strict=True)
-            return [count(codes.take(rows), weights, len(classes)) for codes, classes in outputs]
+            return [count(take(codes, rows), weights, len(classes)) for codes, classes in outputs]
 
         return self._vote(X, every_output)
 

@@ -19,6 +19,7 @@ from .options import check_choice, check_count, check_grid, check_k, check_posit
 from .ranking import Found
 from .scaling import SCALES, Scaling
 from .searcher import Progress, Searcher, SearchOptions
+from .serial import take
 
 Prepare = Callable[[np.ndarray, np.ndarray | None], tuple[Any, Any]]
 
@@ -91,7 +92,7 @@ def tune(
     sizes = [int(k) for k in sizes if k <= fewest - (folds is None)]
 
     def guesses(found: Found, labels: Tensor, dtype: torch.dtype) -> Iterator[Tensor]:
-        neighbors = labels.take(found.rows)
+        neighbors = take(labels, found.rows)
         for weighting, k in product(weightings, sizes):
             shares = vote.neighbor_weights(found.distances[:, :k], weighting, temperature, None, dtype)
             yield vote.winners(neighbors[:, :k], shares, len(classes), tie_break)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .arithmetic import exp2, ordered_sum
 from .options import check_choice
+from .serial import cast, first_largest, tally
 
 Weights = str | Callable[[Tensor], Any]
 TIE_BREAKS = ("smallest", "nearest")
@@ -52,17 +53,17 @@ def winners(codes: Tensor, weights: Tensor | None, classes: int, tie_break: str)
     if codes.shape[1] == 1:
         return codes[:, 0]
     slots, width, slot_classes = _slots(codes, classes)
-    totals = _tally(slots, weights, width)
+    totals = tally(slots, weights, width)
     if tie_break == "nearest":
-        return codes.gather(1, totals.gather(1, slots).max(1, keepdim=True).indices)[:, 0]
-    first = totals.max(1).indices  # torch returns the first of equal maxima, on every device
+        return codes.gather(1, first_largest(totals.gather(1, slots))[:, None])[:, 0]
+    first = first_largest(totals)
     return first if slot_classes is None else slot_classes.gather(1, first[:, None])[:, 0]
 
 
 def leaders(codes: Tensor, weights: Tensor | None, classes: int, count: int) -> Tensor:
     """Each query's `count` best classes at most, best first; -1 where no further class has a vote."""
     slots, width, slot_classes = _slots(codes, classes)
-    totals, places = _tally(slots, weights, width), []
+    totals, places = tally(slots, weights, width), []
     for _ in range(min(count, width)):
         total, slot = totals.max(1, keepdim=True)
         totals.scatter_(1, slot, 0)
@@ -76,7 +77,7 @@ def probabilities(codes: Tensor, weights: Tensor | None, classes: int, dtype: to
     """Each class's share of the vote, (queries, classes)."""
 
     def shares(codes: Tensor, weights: Tensor | None) -> Tensor:
-        return _tally(codes, weights, classes) / _tally(torch.zeros_like(codes), weights, 1).double()
+        return tally(codes, weights, classes) / tally(torch.zeros_like(codes), weights, 1).double()
 
     return _in_batches(shares, codes, weights, classes, dtype)
 
@@ -106,7 +107,7 @@ def _in_batches(
     """`compute(lists, weights)` as `dtype`, where each query needs `cells` float64 values on the way."""
     count, step = lists.shape[0], max(1, _BATCH_CELLS // cells)
     if count <= step:
-        return compute(lists, weights).to(dtype)
+        return cast(compute(lists, weights), dtype)
     result = lists.new_empty((count, *compute(lists[:0], None).shape[1:]), dtype=dtype)
     for start in range(0, count, step):
         part = slice(start, start + step)
@@ -124,23 +125,6 @@ def _slots(codes: Tensor, classes: int) -> tuple[Tensor, int, Tensor | None]:
         return codes, classes, None
     ordered = codes.sort(1).values.contiguous()
     return torch.searchsorted(ordered, codes.contiguous()), k, ordered
-
-
-def _tally(slots: Tensor, weights: Tensor | None, width: int) -> Tensor:
-    if weights is None:
-        counts = slots.new_zeros((slots.shape[0], width))
-        return counts.scatter_add_(1, slots, slots.new_ones(()).expand_as(slots))
-    totals = weights.new_zeros((slots.shape[0], width))
-    if slots.is_cpu:
-        return totals.scatter_add_(1, slots, weights)  # it goes through each query's neighbours in order
-    return tally_in_turn(totals, slots, weights)
-
-
-def tally_in_turn(totals: Tensor, slots: Tensor, weights: Tensor) -> Tensor:
-    """`scatter_add_`, one neighbour at a time: CUDA adds those of a single call in any order."""
-    for slot, weight in zip(slots.split(1, 1), weights.split(1, 1), strict=True):
-        totals.scatter_add_(1, slot, weight)
-    return totals
 
 
 def _equal_if_all_zero(weights: Tensor) -> Tensor:

@@ -7,8 +7,8 @@ from torch import Tensor
 from ...metric import Metric
 from ..sampling import CLAMP, Frame, sample_coordinates
 
-AXES = 127
-_SAMPLE = 1024
+AXES = 191
+_SAMPLE = 1536
 _ENOUGH = 0.85
 
 

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from ...metric import Metric
 from ..sampling import has_many_copies
-from .jit import NO_ROWS, inline, kernel
+from .jit import inline, kernel
 from .measure import Rows, Space
 from .simd import Memory, Value, Variable, constant, loop
 
+NO_COPIES = np.empty(0, np.int32)
 _MIX = 0x2545F4914F6CDD1D
 
 
@@ -24,12 +25,14 @@ class Searched(NamedTuple):
     next_copy: np.ndarray  # the next equal row, or -1; empty if copies are rare
 
 
-def searched_rows(rows: Tensor, metric: Metric) -> tuple[Searched, np.ndarray]:
-    """The rows for kernels, and the numbers of those that an engine must look at."""
-    firsts, next_copy = np.arange(len(rows)), NO_ROWS
+def searched_rows(rows: Tensor, metric: Metric) -> tuple[Searched, np.ndarray, np.ndarray | None]:
+    """The rows for kernels, the numbers of those to look at, and how often each occurs if not just once."""
     if has_many_copies(rows):
-        firsts, _, next_copy = _groups(rows)
-    return Searched(Space.of(metric, rows.shape[1]), Rows.of(rows, metric), next_copy), firsts
+        firsts, places, next_copy = _groups(rows)
+        copies = np.bincount(places)
+    else:
+        firsts, next_copy, copies = np.arange(len(rows)), NO_COPIES, None
+    return Searched(Space.of(metric, rows.shape[1]), Rows.of(rows, metric), next_copy), firsts, copies
 
 
 def distinct_queries(queries: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -44,10 +47,14 @@ def _groups(rows: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each group's first row, each row's group, and each row's next copy."""
     count = len(rows)
     data = rows.numpy().ravel().view(np.uint8)
-    table = np.zeros(1 << (count + count // 4).bit_length(), np.int32)
-    firsts, lasts, places, next_copy = (np.empty(count, np.int64) for _ in range(4))
-    groups = _group_rows(data, len(data) // count, table, firsts, lasts, places, next_copy)
-    return firsts[:groups], places, next_copy
+    table = np.full(1 << (count + count // 4).bit_length(), -1, np.int32)
+    firsts, places, next_copy = (
+        np.empty(count, np.int64),
+        np.full(count + 1, -1, np.int32),
+        np.empty(count, np.int32),
+    )
+    groups = _group_rows(data, len(data) // count, table, firsts, places, next_copy)
+    return firsts[:groups], places[:count], next_copy
 
 
 def _over_words(data: Memory, size: Value, rows: list[Value], step: Any) -> Value:
@@ -80,22 +87,23 @@ def _group_rows(
     size: int,
     table: np.ndarray,
     firsts: np.ndarray,
-    lasts: np.ndarray,
     places: np.ndarray,
     next_copy: np.ndarray,
 ) -> int:
-    """Group rows of `size` bytes through an open-addressed `table` of group numbers, counted from 1."""
-    groups, mask = 0, len(table) - 1
-    for row in range(len(places)):
+    """Group rows of `size` bytes, and return the number of groups. No branch asks whether a row is new."""
+    count, mask, groups = len(next_copy), len(table) - 1, 0
+    for row in range(count):
         mixed = _hash(data, size, row)
-        slot = ((mixed ^ (mixed >> 32)) * _MIX >> 32) & mask
-        while table[slot] and not _equal(data, size, row, firsts[table[slot] - 1]):
+        next_copy[row] = ((mixed ^ (mixed >> 32)) * _MIX >> 32) & mask
+    for row in range(count - 1, -1, -1):  # the open-addressed table holds each value's lowest row so far
+        slot = next_copy[row]
+        while not _equal(data, size, row, max(table[slot], row)):
             slot = (slot + 1) & mask
-        group = table[slot] - 1
-        if group < 0:
-            group, groups = groups, groups + 1
-            table[slot], firsts[group] = groups, row
-        else:
-            next_copy[lasts[group]] = row
-        lasts[group], places[row], next_copy[row] = row, group, -1
+        next_copy[row], table[slot] = table[slot], row
+    for row in range(count):
+        new = places[row] < 0
+        places[row] += new * (groups + 1)
+        places[next_copy[row]] = places[row]  # -1 is the spare place at the end
+        firsts[groups] = row
+        groups += new
     return groups

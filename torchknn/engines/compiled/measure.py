@@ -88,7 +88,8 @@ def coordinate(rows: Any, row: Value, column: Value) -> Value:
 def prefetch(rows: Any, row: Value) -> None:
     """Start to bring a row, or its first 4 KB, into the cache."""
     size = rows.columns * rows.itemsize
-    with loop(0, size.minimum(4096), 64) as offset:
+    rows.data.prefetch(row * size + size.minimum(4096) - 1)
+    with loop(0, size.minimum(4096) - 16, 64) as offset:
         rows.data.prefetch(row * size + offset)
 
 

@@ -7,8 +7,8 @@ from ...metric import Metric
 from ...ranking import Found, merge
 from ...threads import even_step, spread
 from .best import Results, clear, list_size, offer, write_out
-from .copies import Searched
-from .jit import NO_ROWS, aligned, kernel
+from .copies import NO_COPIES, Searched
+from .jit import aligned, kernel
 from .measure import Rows, Space
 
 _TASK_VALUES = 1 << 24
@@ -20,7 +20,7 @@ class ScanEngine:
 
     def __init__(self, rows: Tensor, metric: Metric) -> None:
         self.metric, self.count = metric, len(rows)
-        self.searched = Searched(Space.of(metric, rows.shape[1]), Rows.of(rows, metric), NO_ROWS)
+        self.searched = Searched(Space.of(metric, rows.shape[1]), Rows.of(rows, metric), NO_COPIES)
 
     def search(self, queries: Tensor, k: int) -> Found:
         points, (total, columns) = Rows.of(queries, self.metric), queries.shape

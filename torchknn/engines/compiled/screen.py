@@ -31,7 +31,7 @@ class ScreenEngine:
 
     def __init__(self, rows: Tensor, metric: Metric) -> None:
         self.rows, self.metric = rows, metric
-        self.searched, firsts = searched_rows(rows, metric)
+        self.searched, firsts, _ = searched_rows(rows, metric)
         self.order = firsts.take(_scattered(len(firsts)))
         self.rungs = ladder.rungs(metric, rows.shape[1])
         self._screens = Once[ladder.Rung, Screen | None]()

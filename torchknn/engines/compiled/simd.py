@@ -246,7 +246,7 @@ class Memory:
 
     def prefetch(self, offset: Value | int) -> None:
         """Start to bring that element's cache line in."""
-        hints = (constant(n, torch.int32) for n in (0, 2, 1))  # for reading, into the second level, as data
+        hints = (constant(n, torch.int32) for n in (0, 3, 1))  # for reading, into every level, as data
         _call("llvm.prefetch.p0", ir.VoidType(), [(self + offset).view(torch.uint8).raw, *hints])
 
     def _pointer(self, offset: Value | int, lanes: int) -> Any:

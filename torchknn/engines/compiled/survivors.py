@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from .best import Results, clear, list_size, nth_distance, offer, write_out
+from .best import Results, clear, list_size, nth_distance, offer, trim, write_out
 from .codes import NORM, TERMS, Codes, Coding
 from .copies import Searched
 from .jit import aligned, kernel, part
@@ -101,45 +101,27 @@ def advance(
         last = panel >= rows
         rank = _guessed_rank(k, (panel + PANEL) / rows) if block.guessing else k
         present = 0 if last else -1 if rows - panel >= 64 else (1 << (rows - panel)) - 1
-        for hit in range(
-            count if last else sweep(coding, bound, screen.codes, panel, block.codes, count, hits)
-        ):
-            query = hit if last else hits.queries[hit]
-            mask, waiting = hits.masks[hit] & present, block.waiting[query]
-            norm, due = block.codes.terms[query * TERMS + NORM], waiting
-            urgent = block.state[query, _RADIUS] - block.state[query, _GAP]
-            while mask:
-                lane = trailing_zeros(mask)
-                mask &= mask - 1
-                lower = lower_bound(
-                    coding, bound, screen.codes, panel + lane, norm, hits.values[hit * PANEL + lane]
-                )
-                block.bounds[query, waiting], block.rows[query, waiting] = lower, screen.order[panel + lane]
-                if not lower > urgent:  # the urgent ones go last, from `due` on
-                    prefetch(searched.rows, screen.order[panel + lane])
-                else:
-                    _swap(block, query, due, waiting)
-                    due += 1
-                waiting += 1
-                work += 1 / _HITS_PER_MEASURE
+        found = count if last else sweep(coding, bound, screen.codes, panel, block.codes, count, hits)
+        for hit in range(found):  # all of a panel's rows are on their way to the cache before any is measured
+            if last:
+                hits.queries[hit], hits.masks[hit] = hit, 0
+            work += (
+                _set_aside(screen, searched, block, panel, hit, hits.masks[hit] & present) / _HITS_PER_MEASURE
+            )
+        for hit in range(found):
+            query, due = hits.queries[hit], hits.masks[hit]
+            waiting = block.waiting[query]
             if last or waiting > room - PANEL:
                 waiting = _drop_beyond_radius(block, query, waiting)
                 due = 0 if last or waiting > room // 2 else waiting
             for place in range(due, waiting):
                 lower = block.bounds[query, place]
-                if due == 0:
+                if last:
                     prefetch(searched.rows, block.rows[query, min(place + 2, waiting - 1)])
                 if lower <= block.state[query, _RADIUS]:
-                    distance = offer(
-                        searched,
-                        block.rows[query, place],
-                        queries,
-                        block.numbers[query],
-                        block.lists,
-                        query * size,
-                        k,
-                    )
-                    _tighten(screen, searched, block, query, size, rank, k, lower, distance)
+                    row, number = block.rows[query, place], block.numbers[query]
+                    distance = offer(searched, row, queries, number, block.lists, query * size, k)
+                    _tighten(screen, searched, block, query, size, rank, lower, distance)
                     work += 1
             block.waiting[query] = due
             if work > allowance:
@@ -168,7 +150,6 @@ def _tighten(
     query: int,
     size: int,
     rank: int,
-    k: int,
     lower: float,
     distance: float,
 ) -> None:
@@ -182,12 +163,36 @@ def _tighten(
         radius = (framed(screen.bound, reach(searched.space, guess)) + error) * widen
         block.state[query, _GUESS], block.state[query, _RADIUS] = guess, radius
         set_limit(screen.coding, screen.bound, block.codes, query, radius, block.hits)
+        trim(block.lists, query * size, guess * searched.space.slack)
 
 
 @part
-def _swap(block: Block, query: int, a: int, b: int) -> None:
-    block.bounds[query, a], block.bounds[query, b] = block.bounds[query, b], block.bounds[query, a]
-    block.rows[query, a], block.rows[query, b] = block.rows[query, b], block.rows[query, a]
+def _set_aside(screen: Screen, searched: Searched, block: Block, panel: int, hit: int, mask: int) -> int:
+    """Add a hit's rows to those waiting, the urgent ones last; its mask becomes the place where those start."""
+    hits, query = block.hits, block.hits.queries[hit]
+    before = waiting = due = block.waiting[query]
+    norm, urgent = (
+        block.codes.terms[query * TERMS + NORM],
+        block.state[query, _RADIUS] - block.state[query, _GAP],
+    )
+    while mask:
+        lane = trailing_zeros(mask)
+        mask &= mask - 1
+        value, row = hits.values[hit * PANEL + lane], screen.order[panel + lane]
+        lower = lower_bound(screen.coding, screen.bound, screen.codes, panel + lane, norm, value)
+        place = waiting
+        if lower > urgent:
+            block.bounds[query, place], block.rows[query, place] = (
+                block.bounds[query, due],
+                block.rows[query, due],
+            )
+            place, due = due, due + 1
+        else:
+            prefetch(searched.rows, row)
+        block.bounds[query, place], block.rows[query, place] = lower, row
+        waiting += 1
+    block.waiting[query], hits.masks[hit] = waiting, due
+    return waiting - before
 
 
 @part

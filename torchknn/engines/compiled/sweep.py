@@ -19,7 +19,7 @@ from numba import types
 from .codes import ERROR, NORM, OFFSET, SCALE, TERMS, Codes, Coding
 from .jit import aligned, inline, outlined, part
 from .products import BAND, PANEL, POWER_EXCESS, Product, available, totals
-from .simd import Memory, Value, Variable, choose, constant, loop
+from .simd import Memory, Value, Variable, choose, constant, loop, when
 
 _LIMIT, _RADIUS = range(2)
 
@@ -143,8 +143,8 @@ def _sweep(
                 values = terms.load(NORM * PANEL, PANEL).addcmul(values, term[SCALE] * -2.0)
                 tested = values.addcmul(terms.load(ERROR * PANEL, PANEL), limits[_RADIUS])
             mask = (tested <= limits[_LIMIT]).bitmask()
-            # Written whether or not it is a hit, and kept only if it is: a branch here would be mispredicted.
-            slot = found.value
-            hits.queries[slot], hits.masks[slot], hits.values[slot * PANEL] = query, mask, values
-            found.value = slot + (mask != 0).to(torch.int64)
+            with when(mask != 0, likely=False):
+                slot = found.value
+                hits.queries[slot], hits.masks[slot], hits.values[slot * PANEL] = query, mask, values
+                found.value = slot + 1
     return (found.value,)
