@@ -38,7 +38,11 @@ def median_seconds(run: Callable[[], object], budget: float = 2.0, least: int = 
 
 
 def time_fit_and_predict(
-    fit: Callable[[], Fitted], queries: Any, patience: float, finish: Callable[[], object] = lambda: None
+    fit: Callable[[], Fitted],
+    queries: Any,
+    patience: float,
+    finish: Callable[[], object] = lambda: None,
+    budget: float = 2.0,
 ) -> Timing:
     """Warm `fit` plus `predict`. If that would take over `patience` seconds, a share is timed and scaled up."""
 
@@ -53,7 +57,7 @@ def time_fit_and_predict(
         return Timing(median_seconds(lambda: (fit(), finish()), 0, 1) + taken * len(queries) / count, True)
     predict_seconds(len(queries))
     del fitted
-    return Timing(median_seconds(lambda: (fit().predict(queries), finish())), False)
+    return Timing(median_seconds(lambda: (fit().predict(queries), finish()), budget), False)
 
 
 def true_distances(job: Workload, rows: np.ndarray, query: np.ndarray) -> np.ndarray:

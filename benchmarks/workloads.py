@@ -104,13 +104,19 @@ CPU = [
     Workload("Optical Digits", optdigits, 5),
 ]
 
-CUDA = [
-    Workload("normal 1M x 128", normal(1_000_000, 128, 10_000), 10, target=5),
-    Workload("normal 1M x 128 cosine", normal(1_000_000, 128, 10_000), 10, metric="cosine", target=5),
-    Workload("normal 1M x 768", normal(1_000_000, 768, 10_000), 10, target=5),
-    Workload("normal 1M x 768 cosine", normal(1_000_000, 768, 10_000), 10, metric="cosine", target=5),
-    Workload("skin", skin, 17, target=10),
-    Workload("skin p=1", skin, 17, p=1, target=10),
-    Workload("normal 1M x 3", normal(1_000_000, 3, 100_000), 10, target=10),
-    Workload("Fashion-MNIST p=1", fashion, 5, p=1, target=10),
-]
+
+def cuda(rows: int) -> list[Workload]:
+    """The CUDA workloads. Absent real data is replaced by random data of its shape, under another name."""
+    jobs = [
+        Workload(
+            f"normal {rows:,} x {columns} {metric}", normal(rows, columns, rows // 100), 10, 2, metric, 5
+        )
+        for columns in (128, 768)
+        for metric in ("minkowski", "cosine")
+    ]
+    has_skin = (Path(os.environ.get("TORCHKNN_DATA", ".")) / "Skin_NonSkin.txt").exists()
+    name, load = ("skin", skin) if has_skin else ("normal, shaped as skin,", normal(196_045, 3, 49_012))
+    jobs += [Workload(f"{name} p={p}", load, 17, p, target=10) for p in (2, 1)]
+    jobs.append(Workload(f"normal {rows:,} x 3", normal(rows, 3, rows // 10), 10, target=10))
+    name, load = ("", fashion) if FASHION.is_dir() else ("normal, shaped as ", normal(60_000, 784, 10_000))
+    return [*jobs, Workload(f"{name}Fashion-MNIST p=1", load, 5, 1, target=10)]

@@ -105,11 +105,13 @@ class KNNClassifier(KNNModel):
     @uncompiled
     def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
         """The share of `y` that is predicted rightly. With no arguments, the leave-one-out accuracy."""
+        return self._accuracy(self._winning_codes(X).cpu().numpy(), y, sample_weight, X is None)
+
+    def _accuracy(self, predicted: np.ndarray, y: Any, sample_weight: Any, leave_one_out: bool) -> float:
         data = self._fitted()
         assert data.classes is not None
-        if y is None and X is not None:
+        if y is None and not leave_one_out:
             raise TypeError("y must hold the true label of each query; got None")
-        predicted = self._winning_codes(X).cpu().numpy()
         if not predicted.size:
             raise ValueError("X must have at least one row to score; got 0")
         if y is None:

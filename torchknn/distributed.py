@@ -140,6 +140,10 @@ class ShardedClassifier(KNNClassifier):
         self._shards.ranks.agree(weights=weights, temperature=self.temperature, tie_break=self.tie_break)
         return super()._answer(X.detach() if isinstance(X, Tensor) else X, answer, k)
 
+    def _accuracy(self, predicted: np.ndarray, y: Any, sample_weight: Any, leave_one_out: bool) -> float:
+        with self._shards.ranks.together():
+            return super()._accuracy(predicted, y, sample_weight, leave_one_out)
+
     def _queries(self, X: Any) -> tuple[Tensor, torch.Size, Tensor]:
         with self._shards.ranks.together():
             return super()._queries(X)

@@ -1,5 +1,6 @@
 """What the classifier and the regressor share: options, fitting, the search, and being a module."""
 
+import copy
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
@@ -102,6 +103,12 @@ class KNNModel(nn.Module):
     def feature_names_in_(self) -> list[str] | None:
         """The training DataFrame's columns, by which later DataFrames are matched."""
         return self._fitted().names
+
+    def __copy__(self) -> Self:
+        """A model that shares these rows, and grows apart from this one."""
+        twin = type(self).__new__(type(self))
+        twin.__dict__.update(self.__dict__, _data=copy.copy(self._data))
+        return twin
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in self.saved_options)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from ..metric import Kind, Metric
 
-TREE_STEP = 4.0
-"""One of the steps that `TreeEngine.search_counting` counts."""
+TREE_STEP = 6.0
+"""One column of a node or a leaf that a walk of the tree visits."""
 
 
 class Cost(NamedTuple):
@@ -27,13 +27,14 @@ def estimates(metric: Metric, rows: int, columns: int, k: int) -> dict[str, Cost
     general = metric.kind == Kind.GENERAL
     insert = 8 + k / 12  # a sorted list moves half its entries
     improvements = k * (1 + math.log(rows / k))
-    sweep = 0.05 + columns * (0.04 if general else 0.004)
+    sweep = 0.07 + columns * (0.04 if general else 0.004)
     cdist = 4 + columns * (12 if general else 0.8)
+    survivors = min(rows, 15 + 2.5 * k)
     return {
-        "direct": Cost(4e5, rows * cdist + k * (200 + columns * (150 if general else 6))),
-        "scan": Cost(0, rows * 0.6 * measure + improvements * insert),
+        "direct": Cost(3e5, rows * cdist + k * (200 + columns * (150 if general else 6))),
+        "scan": Cost(0, rows * 0.6 * measure + improvements * insert / 2),
         "screen": Cost(
-            3e5 + rows * (30 + 0.5 * columns), rows * sweep + (30 + 3 * k) * (25 + measure + insert)
+            2e5 + rows * (55 + 0.9 * columns), rows * sweep + survivors * (30 + measure + insert / 3)
         ),
-        "tree": Cost(4e5 + rows * (25 + 6 * columns), 300 + (20 + 2 * k) * (measure + insert / 2)),
+        "tree": Cost(2e5 + rows * (35 + 6 * columns), 150 + k * (20 + measure + insert * 1.3)),
     }

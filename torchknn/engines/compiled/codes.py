@@ -128,10 +128,8 @@ def _store(coding: Any, scratch: Memory, member: Value, codes: Any, position: Va
     """Round one framed point of the band, and write its words and terms."""
     projected = coding.axes.size > 0
     framed, projection = member * coding.width, coding.width * BAND + coding.coded * member
-    point, code = (
-        scratch + projection.where(projected, framed),
-        scratch + (coding.width + coding.coded) * BAND,
-    )
+    start = projection.where(projected, framed)
+    point, code = scratch + start, scratch + (coding.width + coding.coded) * BAND
     lost = choose(
         (projected, lambda: _append_residual(coding, scratch + framed, point)),
         (None, lambda: constant(0, torch.float64)),
@@ -150,7 +148,7 @@ def _store(coding: Any, scratch: Memory, member: Value, codes: Any, position: Va
     for place, term in enumerate(terms):
         codes.terms[(position - lane) * TERMS + codes.lanes * place + lane] = term
     in_bytes = (product == Product.BYTE_DOT) | (product >= Product.BYTE_SUM)
-    source = scratch + ((coding.width + coding.coded) * BAND).where(in_bytes, framed)
+    source = scratch + ((coding.width + coding.coded) * BAND).where(in_bytes, start)
     target = codes.words + (position - lane) * coding.words
 
     def copy(dtype: torch.dtype, count: Value) -> None:

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
 from numba.extending import intrinsic
 
 from . import simd
@@ -30,8 +30,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     # numba notices changes only to the kernel's own file, so the cache's name covers all that is inlined.
     function.__qualname__ += f"_{_sources_digest()}"
     dispatcher = numba.njit(**_OPTIONS)(function)
-    with suppress(RuntimeError):  # no folder is writable: each process compiles for itself
+    try:
         dispatcher._cache = _Cache(function)
+    except RuntimeError:
+        dispatcher._cache = _NoCache()
     return dispatcher
 
 
@@ -143,6 +145,13 @@ def _sources_digest() -> str:
 @cache
 def _announce() -> None:
     logging.getLogger("torchknn").info("Compiling the search for this CPU. It takes a few seconds, once.")
+
+
+class _NoCache(NullCache):
+    """Where no folder is writable, each process compiles for itself."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> None:
+        _announce()
 
 
 class _Cache(FunctionCache):

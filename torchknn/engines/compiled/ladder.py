@@ -15,7 +15,7 @@ from .codes import ERROR, TERMS, Codes, Coding, encode
 from .measure import Rows
 from .products import PANEL, Product, available
 from .survivors import Screen
-from .sweep import Bound
+from .sweep import FLOAT_ERROR, Bound
 
 _PICOSECONDS = {
     Product.BYTE_DOT: 2.5,
@@ -96,13 +96,14 @@ def _bound(product: Product, coding: Coding, codes: Codes, metric: Metric) -> Bo
         return Bound(2.0, coding.gain, 0.0, 1.0)
     if product >= Product.BYTE_SUM:
         return Bound(1.0, coding.gain, float(codes.terms.reshape(-1, TERMS, PANEL)[:, ERROR].max()), 1.0)
-    # Rounding q and x to float32 moves a difference by 2^-23 of q's largest coordinate at most, besides
-    # a share of its own size, which epsilon covers. The norm of those moves is at most `columns` times that.
-    p = metric.p if product == Product.FLOAT_POWERS else 2.0 if product == Product.FLOAT_SQUARES else 1.0
-    columns = {Product.FLOAT_SQUARES: math.sqrt(coding.width), Product.FLOAT_SUM: coding.width}.get(
+    if product == Product.FLOAT_POWERS:
+        return Bound(metric.p, coding.gain, 2.0**-120, 0.0)
+    norm_of_ones = {Product.FLOAT_SQUARES: math.sqrt(coding.width), Product.FLOAT_SUM: coding.width}.get(
         product, 1
     )
-    return Bound(p, coding.gain, 2.0**-50, 2.0**-22 * columns)
+    return Bound(
+        2.0 if product == Product.FLOAT_SQUARES else 1.0, coding.gain, 2.0**-50, FLOAT_ERROR * norm_of_ones
+    )
 
 
 def with_exact_codes(screen: Screen, rows: Rows, queries: Rows) -> Screen:

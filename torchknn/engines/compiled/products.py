@@ -49,18 +49,22 @@ def totals(
     p: Any = None,
     offsets: list[Value] | None = None,
 ) -> list[Value]:
-    """A float32 vector of PANEL totals for each query of the `band`. BYTE_DOT's start from `offsets`."""
+    """A float32 vector of PANEL totals for each query of the `band`.
+
+    A query's offset is what its BYTE_DOT totals start from, or what FLOAT_POWERS takes off each difference.
+    """
     if product == Product.BYTE_SUM:
         return _byte_sums(panel, band, words)
     dtype = torch.int32 if product in (Product.BYTE_DOT, Product.BYTE_MAX) else torch.float32
-    starts = offsets or [constant(0, dtype)] * len(band)
+    offsets = offsets or [constant(0, dtype)] * len(band)
+    starts = offsets if product == Product.BYTE_DOT else [constant(0, dtype)] * len(band)
     sums = [[Variable(start.spread(_LANES)) for _ in range(PANEL // _LANES)] for start in starts]
     with loop(0, words) as word:
         rows = [panel.view(dtype).load(word * PANEL + lane, _LANES) for lane in range(0, PANEL, _LANES)]
-        for query, row_sums in zip(band, sums, strict=True):
+        for query, offset, row_sums in zip(band, offsets, sums, strict=True):
             value = query.view(dtype)[word].spread(_LANES)
             for row, total in zip(rows, row_sums, strict=True):
-                total.value = _step(product, total.value, row, value, p)
+                total.value = _step(product, total.value, row, value, p, offset)
     results = [_joined([total.value for total in row_sums]) for row_sums in sums]
     if product == Product.BYTE_MAX:
         halves = [_bytes(result).maximum(_bytes(result >> 16)).view(torch.int32) for result in results]
@@ -68,7 +72,7 @@ def totals(
     return [result.to(torch.float32) for result in results]
 
 
-def _step(product: Product, total: Value, row: Value, query: Value, p: Value) -> Value:
+def _step(product: Product, total: Value, row: Value, query: Value, p: Value, offset: Value) -> Value:
     if product == Product.BYTE_DOT:  # unsigned rows by signed queries; this instruction does not saturate
         return call(f"llvm.x86.avx512.vpdpbusd.{REGISTER_BYTES * 8}", torch.int32, _LANES, total, row, query)
     if product == Product.BYTE_MAX:
@@ -81,13 +85,16 @@ def _step(product: Product, total: Value, row: Value, query: Value, p: Value) ->
         return total.addcmul(difference, difference)
     if product == Product.FLOAT_MAX:
         return total.maximum(difference.abs())
-    return total + (difference.abs() if product == Product.FLOAT_SUM else _rough_power(difference.abs(), p))
+    return total + (
+        difference.abs() if product == Product.FLOAT_SUM else _rough_power(difference.abs() - offset, p)
+    )
 
 
 def _rough_power(size: Value, p: Value) -> Value:
     """size ** p from the bits of a float32, which are its logarithm drawn with straight lines.
 
-    The lines lie under the logarithm, and at most 6.15% over the exponential. Results start at 2^-126.
+    The lines lie under the logarithm, and at most 6.15% over the exponential. Results start at 2^-126,
+    and a size below 2^-126, or below 0, counts as that at most.
     """
     one = 127.0 * 2**23
     bits = ((-p + 1.0) * one).spread(size.lanes).addcmul(size.view(torch.int32).to(torch.float32), p)

@@ -21,6 +21,10 @@ from .jit import aligned, inline, outlined, part
 from .products import BAND, PANEL, POWER_EXCESS, Product, available, totals
 from .simd import Memory, Value, Variable, choose, constant, loop, when
 
+FLOAT_ERROR = 2.0**-22
+"""Rounding q and x to float32 moves a difference by less than this share of q's largest coordinate, besides
+a share of its own size, which epsilon covers."""
+
 _LIMIT, _RADIUS = range(2)
 
 
@@ -53,10 +57,9 @@ class Hits(NamedTuple):
 @part
 def query_error(coding: Coding, bound: Bound, queries: Codes, query: int) -> float:
     """eq, together with ex unless the product is a dot. For p below 1, both are p-th powers."""
-    error = queries.terms[query * TERMS + ERROR] * bound.error_share + bound.error
-    if coding.product == Product.FLOAT_POWERS:
-        return coding.width * error**bound.p if bound.p < 1 else error * coding.width ** (1 / bound.p)
-    return error
+    if coding.product == Product.FLOAT_POWERS:  # the sweep has taken the error off each difference
+        return coding.width * bound.error ** min(bound.p, 1.0)
+    return queries.terms[query * TERMS + ERROR] * bound.error_share + bound.error
 
 
 @part
@@ -133,7 +136,11 @@ def _sweep(
         members = [first + member for member in range(BAND)]
         band = [queries.words + query * words for query in members]
         own = [queries.terms + query * TERMS for query in members]
-        offsets = [term[OFFSET].to(torch.int32) for term in own] if product == Product.BYTE_DOT else None
+        offsets = None
+        if product == Product.BYTE_DOT:
+            offsets = [term[OFFSET].to(torch.int32) for term in own]
+        elif product == Product.FLOAT_POWERS:
+            offsets = [term[ERROR] * FLOAT_ERROR for term in own]
         products = totals(product, panel, band, words, p.to(torch.float32), offsets)
         for query, term, values in zip(members, own, products, strict=True):
             limits, tested = hits.limits + query * 2, values

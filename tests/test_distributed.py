@@ -1,0 +1,98 @@
+"""Three real gloo processes on loopback, each of which runs `check_on_every_rank`."""
+
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import numpy as np
+import oracle
+import pytest
+import torch
+import torch.distributed as dist
+
+from torchknn import KNNClassifier, knn
+from torchknn.distributed import ShardedClassifier, ShardedIndex
+
+
+def check_searches(rank):
+    queries, rows = oracle.hard_data("0/1 columns", 300, 5, 20)
+    for edges in ([0, 100, 200, 300], [0, 297, 297, 300], [0, 0, 1, 300]):
+        own = rows[edges[rank] : edges[rank + 1]]
+        for metric in oracle.METRICS:
+            index = ShardedIndex(own, **metric, chunk_size=7 + rank)
+            for k in (8, 300):
+                assert all(map(torch.equal, index.search(queries, k), knn(queries, rows, k, **metric)))
+    assert index.search(queries[:0], 2).indices.shape == (0, 2) and len(index) == 300
+    assert (
+        ShardedIndex(own.astype(float) if rank == 1 else own).search(queries, 1).distances.dtype
+        == torch.float64
+    )
+
+
+def check_votes(rank):
+    queries, rows = oracle.hard_data("one huge column", 300, 5, 20)
+    labels, weights = np.repeat(["z", "m", "a", "m"], 75), np.r_[np.ones(100), np.linspace(0, 2, 200)]
+    own = slice(*[0, 100, 100, 300][rank : rank + 2])
+    for options in (
+        {},
+        {"weights": "softmax", "scale": "standard", "class_weight": "balanced", "metric": "cosine"},
+    ):
+        whole = KNNClassifier(9, **options).fit(rows, labels, weights)
+        model = ShardedClassifier(9, **options).fit(
+            rows[own], labels[own].tolist(), weights[own] if rank else None
+        )
+        for ours, theirs in zip(model.explain(queries), whole.explain(queries), strict=True):
+            assert ours.tolist() == theirs.tolist()
+        assert model.classes_.tolist() == ["a", "m", "z"]
+
+
+def check_mistakes(rank):
+    rows, labels = np.eye(4), [0, 1, 0, 1]
+    spoilt = rows * (np.nan if rank == 1 else 1)
+    index, model = ShardedIndex(rows), ShardedClassifier(2).fit(rows, labels)
+    for mistake, message in [
+        (lambda: ShardedIndex(spoilt), "local_rows has NaN"),
+        (lambda: ShardedIndex(rows[:, rank:]), "columns must be the same"),
+        (lambda: ShardedIndex(rows, p=1 + rank), "metric must be the same"),
+        (lambda: index.search(spoilt, 1), "queries has NaN"),
+        (lambda: index.search(rows + rank, 1), "queries must be the same"),
+        (lambda: index.search(rows, 1 + rank), "k must be the same"),
+        (lambda: index.search(rows, 13), "only 12 rows"),
+        (lambda: index.search(rows, 1, engine="ball" if rank == 2 else None), "engine must be"),
+        (lambda: ShardedClassifier().fit(rows, labels[rank:]), "y must have one label"),
+        (lambda: ShardedClassifier().fit(rows, list("abab") if rank else labels), "all numbers or all text"),
+        (lambda: model.predict(spoilt), "X has NaN"),
+        (lambda: model.predict(rows if rank else None), "no leave-one-out"),
+        (lambda: model.score(rows, labels if rank else None), "y must"),
+        (lambda: model.score(rows, labels[rank:]), "y must"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            mistake()
+    assert model.score(rows, labels) == 1
+
+
+def check_on_every_rank(store, rank):
+    dist.init_process_group("gloo", f"file://{store}", timedelta(seconds=60), 3, rank)
+    for check in (check_searches, check_votes, check_mistakes):
+        check(rank)
+    pair = dist.new_group([0, 2])
+    if rank != 1:
+        assert ShardedIndex([[rank]], pair).search([[2]], 2).indices.tolist() == [[1, 0]]
+    dist.barrier()
+    dist.destroy_process_group()
+    print("checked")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+def test_three_ranks(tmp_path):
+    def run(rank):
+        program = f"import test_distributed; test_distributed.check_on_every_rank({str(tmp_path / 'store')!r}, {rank})"
+        return oracle.run_python(program, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+
+    with ThreadPoolExecutor(3) as pool:
+        assert all(printed.endswith("checked\n") for printed in pool.map(run, range(3)))
+
+
+def test_without_a_process_group():
+    with pytest.raises(ValueError, match="init_process_group"):
+        ShardedIndex([[0]])
