@@ -1,6 +1,7 @@
 """The cases of the sweep. A side is a function that prepares, and returns the call to be timed."""
 
 import importlib
+import itertools
 import pickle
 import subprocess
 import sys
@@ -130,7 +131,7 @@ def _frames(*shape: int) -> Data:
 def one_point() -> list[Side]:
     def side(make: Callable[[], Any]) -> Callable[[], object]:
         rows, labels, queries, _ = workloads.skin()
-        fitted, points = make()(17).fit(rows, labels), iter(queries[:, None])
+        fitted, points = make()(17).fit(rows, labels), itertools.cycle(queries[:, None])
         return lambda: fitted.predict(next(points))
 
     return [partial(side, make) for make in (lambda: _ours("KNNClassifier"), _single_threaded)]

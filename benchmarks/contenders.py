@@ -89,6 +89,21 @@ def plain_cdist(job: Workload, rows: Any, labels: Any) -> Fitted:
     return Fitted(lambda queries: classes[neighbors(queries)].mode(1).values, neighbors)
 
 
+def flashlib(job: Workload, rows: Any, labels: Any) -> Fitted:
+    import torch
+    from flashlib import flash_knn
+
+    if job.p != 2:
+        raise Unsuited
+    prepared = torch.nn.functional.normalize if job.metric == "cosine" else lambda points: points
+    references = prepared(rows)
+
+    def neighbors(queries: Any) -> torch.Tensor:
+        return flash_knn(prepared(queries), references, job.k, return_distances=False).long()
+
+    return Fitted(lambda queries: labels[neighbors(queries)].mode(1).values, neighbors)
+
+
 def _estimator(kind: type, job: Workload, rows: np.ndarray, labels: np.ndarray) -> Fitted:
     metric = {"metric": "chebyshev"} if job.p == np.inf else {"metric": job.metric, "p": job.p}
     model = kind(job.k, n_jobs=-1, **metric).fit(rows, labels)

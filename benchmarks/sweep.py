@@ -5,6 +5,7 @@
 Each side of each case runs warm in a process of its own. The worst ratios come last.
 """
 
+import time
 from typing import Annotated
 
 import typer
@@ -21,6 +22,10 @@ def time_side(number: int, side: int) -> float:
         run = sides[side]()
         if (first := measuring.median_seconds(run, 0, 1)) > 10 and side:
             return first
+        if first < 0.5:  # small jobs too reach their steady state
+            deadline = time.monotonic() + 2
+            while time.monotonic() < deadline:
+                run()
         return measuring.median_seconds(run, 0.5, 3 if first < 2 else 1)
 
 
@@ -38,11 +43,11 @@ def main(
                 log.print(f"{case.name}: skipped, {error}")
                 continue
             best, peer = min(zip(theirs, case.peers, strict=True))
-            rows.append((best / ours, case.name, f"{ours * 1000:,.2f}", peer, f"{best * 1000:,.2f}"))
+            rows.append((best / ours, case.name, f"{ours * 1000:,.3f}", peer, f"{best * 1000:,.3f}"))
             log.print(f"{case.name}: {best / ours:.2f}x")
     table = Table("case", "torchknn, ms", "fastest peer", "peer, ms", "ratio")
     for ratio, *cells in sorted(rows, reverse=True):
-        table.add_row(*cells, f"{ratio:.1f}")
+        table.add_row(*cells, f"{ratio:.2f}")
     Console(width=120).print(table)
 
 

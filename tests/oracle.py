@@ -1,8 +1,8 @@
 """An independent statement of the promise, in NumPy, and data that is hard for fast searches."""
 
+import os
 import subprocess
 import sys
-import os
 from pathlib import Path
 
 import numpy as np

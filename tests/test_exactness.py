@@ -1,5 +1,8 @@
 """Every engine against the float64 oracle, and against each other bit for bit."""
 
+import gzip
+from pathlib import Path
+
 import numpy as np
 import oracle
 import pytest
@@ -10,6 +13,8 @@ from torchknn.engines.compiled.scan import ScanEngine
 from torchknn.engines.tensor import selection
 from torchknn.inputs import as_rows
 from torchknn.metric import Metric
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 
 def same(first, second):
@@ -118,3 +123,17 @@ def test_optical_digits_published_accuracies(engine, shared_data):
     for k, accuracy in enumerate(published, 1):
         model.k = k
         assert round(100 * model.score(test[:, :-1], test[:, -1]), 2) == accuracy
+
+
+@pytest.mark.skipif(not FASHION.is_dir(), reason="needs Debian's dataset-fashion-mnist")
+@pytest.mark.parametrize(("p", "published"), [(2, [0.8533, 0.8535]), (1, [0.8614, 0.8625])])
+def test_fashion_mnist_accuracies(p, published):
+    def read(name, header):
+        return np.frombuffer(
+            gzip.decompress((FASHION / f"{name}-ubyte.gz").read_bytes()), np.uint8, offset=header
+        )
+
+    rows, queries = (read(f"{part}-images-idx3", 16).reshape(-1, 784) for part in ("train", "t10k"))
+    model = KNNClassifier(5, p, scale="standard").fit(rows, read("train-labels-idx1", 8))
+    for model.weights, accuracy in zip(("uniform", "distance"), published, strict=True):
+        assert model.score(queries, read("t10k-labels-idx1", 8)) == pytest.approx(accuracy, abs=0.001)

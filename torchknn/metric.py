@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -47,11 +48,7 @@ class Metric:
         """The metric that a user's options ask for."""
         check_choice("metric", metric, ("minkowski", "cosine"))
         p = check_positive("p", p, infinite=True)
-        if metric == "cosine":
-            return Metric(Kind.COSINE, 2.0)
-        return Metric(
-            {2: Kind.EUCLIDEAN, 1: Kind.MANHATTAN, math.inf: Kind.CHEBYSHEV}.get(p, Kind.GENERAL), p
-        )
+        return _metric(metric == "cosine", p)
 
     @property
     def powers(self) -> Powers:
@@ -70,6 +67,12 @@ class Metric:
         """The most by which a vector's `p`-norm can exceed its norm in this metric, as a factor."""
         exponent = math.log(columns) * (1 / p - 1 / self.p) if p < self.p and columns > 1 else 0.0
         return math.exp(exponent) if exponent < 700 else math.inf
+
+
+@lru_cache(maxsize=64)
+def _metric(cosine: bool, p: float) -> Metric:
+    kinds = {2.0: Kind.EUCLIDEAN, 1.0: Kind.MANHATTAN, math.inf: Kind.CHEBYSHEV}
+    return Metric(Kind.COSINE, 2.0) if cosine else Metric(kinds.get(p, Kind.GENERAL), p)
 
 
 def reach(distance: Any, slack: Any, cosine: bool) -> Any:

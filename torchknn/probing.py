@@ -16,7 +16,7 @@ from .growing import Growing
 from .inputs import as_rows
 from .labels import as_labels, places_among
 from .loaders import batches
-from .options import check_grid, check_count, check_k
+from .options import check_count, check_grid, check_k
 from .ranking import Found
 from .searcher import Progress
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -53,13 +54,17 @@ class Scaling(NamedTuple):
 
     def __call__(self, values: Tensor) -> Tensor:
         """Scale values on this scaling's device; differentiable."""
-        return (values.double() - self.shift).div_(self.spread)
+        return values.to(torch.float64, copy=True).sub_(self.shift).div_(self.spread)
 
     def rows(self, name: str, rows: Tensor) -> Tensor:
         """Scale checked rows, with no large temporary, and check that they are still in range."""
-        scaled = torch.empty(rows.shape, dtype=torch.float64, device=self.shift.device)
+        device = self.shift.device
+        if device.type == "cpu":  # NumPy asks for huge pages, which fill several times faster
+            scaled = torch.from_numpy(np.empty(rows.shape))
+        else:
+            scaled = self.shift.new_empty(rows.shape)
         for block in _blocks(scaled):
-            scaled[block] = self(rows[block].to(scaled.device))
+            scaled[block].copy_(rows[block]).sub_(self.shift).div_(self.spread)
         return as_numbers(f"{name}, once scaled,", scaled)
 
 

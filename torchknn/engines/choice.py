@@ -4,14 +4,13 @@ import sys
 from importlib import import_module
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..metric import Metric
 from ..ranking import Found
 from ..threads import Once
-from . import costs
 from .base import Engine
+from .costs import estimates
 
 _CLASSES = {
     "direct": ("tensor.direct", "DirectEngine"),
@@ -22,21 +21,28 @@ _CLASSES = {
     "screen": ("compiled.screen", "ScreenEngine"),
 }
 _MODULES = {name: f"{__package__}.{module}" for name, (module, _) in _CLASSES.items()}
-_PAIRS_WORTH_COMPILING = 1 << 20
+_COMPILED = ("scan", "tree", "screen")
+_PAIRS_WORTH_COMPILING = 1_000_000
+_WORK_WORTH_COMPILING = 1e9
+"""A small job never starts numba, but a process that has spent this long on small jobs will gain by it."""
 _PAIRS_WORTH_A_CUDA_SCREEN = 1 << 22
 _ALWAYS_PRUNED_COLUMNS = 4
 _TREE_COLUMNS = 32
 _TRIAL_QUERIES = 16
+_TRIAL_SHARE = 0.125
 
 
 class Engines:
     """One set of rows, and the engines built on it so far."""
 
+    _uncompiled = 0.0
+    """The nanoseconds that this process has spent in torch engines on the CPU, by estimate."""
+
     def __init__(self, rows: Tensor, metric: Metric) -> None:
         self.rows, self.metric = rows, metric
         self.count, self.columns = rows.shape
         self._built = Once[str, Engine]()
-        self._tree_trials = Once[int, float]()
+        self._trials = Once[int, float]()
         self._queries = 0
 
     def choose(self, name: str, queries: Tensor, to_come: int, k: int) -> str:
@@ -65,37 +71,40 @@ class Engines:
         if not self.rows.is_cpu:
             screened = metric.p == 2 or (columns <= 8 and metric.p >= 1)
             return "torch-screen" if screened and count * total >= _PAIRS_WORTH_A_CUDA_SCREEN else "direct"
-        if columns <= _ALWAYS_PRUNED_COLUMNS and "tree" in self._built and k <= 256:
+        always_pruned = columns <= _ALWAYS_PRUNED_COLUMNS and metric.p >= 1
+        if always_pruned and k <= 1024 and "tree" in self._built:
             return "tree"
-        estimates = costs.estimates(metric, count, columns, k)
         if count >= 2**31 or columns >= 2**20:
             return "direct"
-        if columns > _TREE_COLUMNS:
-            del estimates["tree"]
-        if count * total < _PAIRS_WORTH_COMPILING:
-            estimates = {
-                name: cost for name, cost in estimates.items() if name == "direct" or _is_ready(name)
-            }
-
-        def whole_cost(name: str) -> float:
-            return estimates[name].query * total + (0 if name in self._built else estimates[name].build)
-
-        best = min(estimates, key=whole_cost)
-        if best == "tree" and columns > _ALWAYS_PRUNED_COLUMNS:
+        each = estimates(metric, count, columns, k)
+        builds = {name: 0 if name in self._built else cost.build for name, cost in each.items()}
+        may_compile = count * total >= _PAIRS_WORTH_COMPILING or Engines._uncompiled > _WORK_WORTH_COMPILING
+        costs = {
+            name: builds[name] + cost.query * total
+            for name, cost in each.items()
+            if may_compile or name not in _COMPILED or _MODULES[name] in sys.modules
+        }
+        if "tree" in costs and not always_pruned:
             # How well a tree prunes depends on the data: try one, if that costs little beside the others.
-            tree = estimates.pop("tree")
-            other = min(estimates, key=whole_cost)
-            if "tree" not in self._built and 4 * tree.build > whole_cost(other):
-                return other
-            tried = self._tree_trials.get(k.bit_length(), lambda _: self._try_tree(queries, k))
-            return "tree" if (tree.query + tried) * total < whole_cost(other) else other
+            hope = costs.pop("tree")
+            rival = min(costs.values())
+            if columns <= _TREE_COLUMNS and hope < rival and builds["tree"] < rival * _TRIAL_SHARE:
+                trial = self._trials.get(k.bit_length(), lambda _: self._try_tree(queries, k, rival / total))
+                costs["tree"] = trial * total
+        best = min(costs, key=costs.__getitem__)
+        if best not in _COMPILED:
+            Engines._uncompiled += each[best].build + each[best].query * len(queries)
         return best
 
-    def _try_tree(self, queries: Tensor, k: int) -> float:
-        """The nanoseconds that the tree spends on pruning for one of these queries."""
+    def _try_tree(self, queries: Tensor, k: int, rival: float) -> float:
+        """The tree's cost for one of these queries; a few tell if it is far above the `rival` one."""
         tree: Any = self._built.get("tree", self._build)
-        some = queries[:: max(1, len(queries) // _TRIAL_QUERIES)].contiguous()
-        return tree.search_counting(some, k)[1] * costs.TREE_STEP / len(some)
+        for size in (2, _TRIAL_QUERIES):
+            some = queries[:: -(-len(queries) // size)].contiguous()
+            cost = tree.search_costing(some, k)[1] / len(some)
+            if cost > 4 * rival:
+                break
+        return cost
 
 
 def without_repeats(name: str, queries: Tensor) -> tuple[Tensor, Tensor | None]:
@@ -105,8 +114,3 @@ def without_repeats(name: str, queries: Tensor) -> tuple[Tensor, Tensor | None]:
 
         return distinct_queries(queries)
     return queries, None
-
-
-def _is_ready(name: str) -> bool:
-    """Whether this process has already loaded an engine's kernels."""
-    return _MODULES[name] in sys.modules

@@ -5,7 +5,9 @@ from typing import NamedTuple
 
 from ..metric import Kind, Metric
 
-TREE_STEP = 6.0
+BETWEEN_PAUSES = 5e7
+"""How long a kernel runs before it returns to Python, where Ctrl-C can stop it."""
+TREE_STEP = 3.7
 """One column of a node or a leaf that a walk of the tree visits."""
 
 
@@ -30,11 +32,15 @@ def estimates(metric: Metric, rows: int, columns: int, k: int) -> dict[str, Cost
     sweep = 0.07 + columns * (0.04 if general else 0.004)
     cdist = 4 + columns * (12 if general else 0.8)
     survivors = min(rows, 15 + 2.5 * k)
-    return {
-        "direct": Cost(3e5, rows * cdist + k * (200 + columns * (150 if general else 6))),
+    exact = k * (200 + columns * (150 if general else 6))
+    halves = {
+        "torch-screen": Cost(6e5 + rows * columns * 20, rows * (4 + columns / 16) + 2 * exact + 20 * columns)
+    }
+    return (halves if metric.p == 2 else {}) | {
+        "direct": Cost(3e5, rows * cdist + exact),
         "scan": Cost(0, rows * 0.6 * measure + improvements * insert / 2),
         "screen": Cost(
             2e5 + rows * (55 + 0.9 * columns), rows * sweep + survivors * (30 + measure + insert / 3)
         ),
-        "tree": Cost(2e5 + rows * (35 + 6 * columns), 150 + k * (20 + measure + insert * 1.3)),
+        "tree": Cost(2e5 + rows * (35 + 6 * columns), 150 + k * (40 + measure + k / 30)),
     }

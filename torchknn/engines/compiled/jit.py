@@ -138,7 +138,8 @@ def _rebuild(argument: Any, replace: Callable[[Any], Any]) -> Any:
 @cache
 def _sources_digest() -> str:
     here = Path(__file__).parent
-    sources = [*sorted(here.glob("*.py")), here.parents[1] / "arithmetic.py", here.parents[1] / "metric.py"]
+    shared = ("../costs.py", "../../arithmetic.py", "../../metric.py", "../../ranking.py")
+    sources = [*sorted(here.glob("*.py")), *(here / name for name in shared)]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 

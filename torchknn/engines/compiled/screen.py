@@ -13,7 +13,7 @@ from torch import Tensor
 from ...metric import Metric
 from ...ranking import Found
 from ...threads import Once, even_step, spread
-from ..costs import measure_nanoseconds
+from ..costs import BETWEEN_PAUSES, measure_nanoseconds
 from . import ladder
 from .best import Results, list_size
 from .codes import Codes, encode
@@ -23,7 +23,6 @@ from .products import BAND, PANEL
 from .survivors import Block, Screen, advance, waiting_room
 
 _BLOCK_BYTES = 1 << 18
-_NANOSECONDS_BETWEEN_PAUSES = 5e7
 
 
 class ScreenEngine:
@@ -91,7 +90,7 @@ class ScreenEngine:
             codes = Codes.empty(screen.coding, size, 1)
             encode(screen.coding, points, numbers[start:stop], codes, 0, size)
             block = Block.of(numbers[start:stop], codes, k, guessing)
-            run = max(1, min(64, int(_NANOSECONDS_BETWEEN_PAUSES / (size * measuring * PANEL))))
+            run = max(1, min(64, int(BETWEEN_PAUSES / (size * measuring * PANEL))))
             while first < count and not gave_up:
                 last = min(count, first + run * PANEL)
                 # Building the next rung costs about one query's measuring of every row.
@@ -102,7 +101,7 @@ class ScreenEngine:
                     gave_up.append(start)
                     return
                 taken = size * (last - first) * sweeping + work * measuring
-                first, run = last, max(1, int(run * min(4, _NANOSECONDS_BETWEEN_PAUSES / taken)))
+                first, run = last, max(1, int(run * min(4, BETWEEN_PAUSES / taken)))
                 yield
             if first == count:
                 unproved[start:stop] = block.unproved
