@@ -215,7 +215,8 @@ def evaluate(X, y):
 def predict():
     table, model = pd.read_csv("new.csv"), Model(n_jobs=-1).fit(*read("small.csv"))
     shares = model.predict_proba(table.to_numpy())
-    table.assign(prediction=model.classes_[shares.argmax(1)]).join(pd.DataFrame(shares)).to_csv("out.csv", index=False)
+    table["prediction"] = model.classes_[shares.argmax(1)]
+    table.join(pd.DataFrame(shares)).to_csv("out.csv", index=False)
 def segment():
     from PIL import Image
     photo = np.asarray(Image.open("photo.png").convert("RGB")).astype(np.int32)

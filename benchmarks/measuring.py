@@ -44,7 +44,7 @@ def time_fit_and_predict(
     finish: Callable[[], object] = lambda: None,
     budget: float = 2.0,
 ) -> Timing:
-    """Warm `fit` plus `predict`. If that would take over `patience` seconds, a share is timed and scaled up."""
+    """Warm `fit` plus `predict`; scaled up from a share if it would take over `patience` seconds."""
 
     def predict_seconds(count: int) -> float:
         return median_seconds(lambda: (fitted.predict(queries[:count]), finish()), 0, 1)
@@ -56,7 +56,6 @@ def time_fit_and_predict(
     if count < len(queries) and taken * len(queries) / count > patience:
         return Timing(median_seconds(lambda: (fit(), finish()), 0, 1) + taken * len(queries) / count, True)
     predict_seconds(len(queries))
-    del fitted
     return Timing(median_seconds(lambda: (fit().predict(queries), finish()), budget), False)
 
 
@@ -80,7 +79,7 @@ def kth_distances(job: Workload, rows: np.ndarray, queries: np.ndarray) -> np.nd
 
 
 def share_right(job: Workload, rows: np.ndarray, queries: np.ndarray, kth: np.ndarray, found: Any) -> float:
-    """The share of queries given k different rows, none beyond the true k-th distance. Any tied row will do."""
+    """The share of queries given k different rows within the true k-th distance; any tied row will do."""
     lists = np.asarray(found).reshape(len(found), -1)
     right = [
         len(set(chosen)) == job.k and true_distances(job, rows[chosen], query).max() <= limit * (1 + 1e-9)

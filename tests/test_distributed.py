@@ -86,8 +86,10 @@ def check_on_every_rank(store, rank):
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
 def test_three_ranks(tmp_path):
     def run(rank):
-        program = f"import test_distributed; test_distributed.check_on_every_rank({str(tmp_path / 'store')!r}, {rank})"
-        return oracle.run_python(program, GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1")
+        program = "import sys, test_distributed as t; t.check_on_every_rank(sys.argv[1], int(sys.argv[2]))"
+        return oracle.run_python(
+            program, arguments=(tmp_path / "store", rank), GLOO_SOCKET_IFNAME="lo", OMP_NUM_THREADS="1"
+        )
 
     with ThreadPoolExecutor(3) as pool:
         assert all(printed.endswith("checked\n") for printed in pool.map(run, range(3)))

@@ -88,7 +88,7 @@ import sys, torch, torchknn
 rows = torch.rand(990, 30, requires_grad=True)
 torchknn.KNNClassifier().fit(rows, torch.arange(990) % 3).predict(rows)
 torchknn.knn(rows, rows, 3).distances.sum().backward()
-print([name for name in ("numba", "pandas", "sklearn", "matplotlib", "triton", "torch._dynamo") if name in sys.modules])
+print(sorted({"numba", "pandas", "sklearn", "matplotlib", "triton", "torch._dynamo"} & set(sys.modules)))
 """
     assert oracle.run_python(program) == "[]\n"
 
@@ -148,7 +148,7 @@ def test_two_first_runs_at_once_then_a_damaged_cache(tmp_path):
 )
 def test_working_memory_is_bounded(name, asked):
     program = """
-import resource, sys, numpy as np, torchknn
+import sys, numpy as np, torchknn
 rows = np.random.default_rng(0).random((100_000, 3), np.float32)
 model = torchknn.KNNClassifier(200, engine=sys.argv[1]).fit(rows, np.arange(len(rows)) % 3)
 model.predict(rows[:1])

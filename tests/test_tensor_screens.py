@@ -105,7 +105,8 @@ for capability in (80, 90):
         launch, codes = fused.launch_settings(total, columns), "*fp16" if total == "DOT" else "*fp32"
         types = [codes, codes, "*fp32", "*fp32", "*u8", "*fp32", *["i32"] * 6, "fp32", *["constexpr"] * 4]
         signature = dict(zip(kernels.least_two.arg_names, types, strict=True))
-        fixed = dict(TOTAL=getattr(kernels, total).value, QUERIES=launch.queries, GROUPS=launch.groups, COLUMNS=launch.columns)
+        values = getattr(kernels, total).value, launch.queries, launch.groups, launch.columns
+        fixed = dict(zip(kernels.least_two.arg_names[-4:], values, strict=True))
         target, options = GPUTarget("cuda", capability, 32), {"num_warps": launch.warps}
         built = triton.compile(ASTSource(kernels.least_two, signature, fixed), target, options)
         assert built.asm["cubin"] and ("mma" in built.asm["ptx"]) == (total == "DOT")

@@ -82,7 +82,7 @@ class KNNClassifier(KNNModel):
 
     @uncompiled
     def predict_proba(self, X: Any = None) -> Tensor:
-        """Each class's share of the vote, (..., classes); differentiable in `X` unless weights are uniform."""
+        """Each class's share of the vote, (..., classes); differentiable in `X` if weighted by distance."""
         by_class = self._class_weights()
         return self._answer(
             X, lambda found, dtype: [self._shares(*self._ballots(found, dtype, by_class), dtype)]
@@ -158,10 +158,8 @@ class KNNClassifier(KNNModel):
         # A weight for a class still to come is fine, unless a class also lacks one: that is a misspelling.
         unknown, unweighted = self.class_weight.keys() - classes, set(classes) - self.class_weight.keys()
         if unknown and unweighted:
-            raise ValueError(
-                f"class_weight names {min(unknown, key=str)!r}, which is not a class, and leaves out the class "
-                f"{min(unweighted)!r}"
-            )
+            found = f"{min(unknown, key=str)!r}, which is not a class"
+            raise ValueError(f"class_weight names {found}, and leaves out the class {min(unweighted)!r}")
         weights = [float(self.class_weight.get(label, 1.0)) for label in classes]
         return torch.tensor(weights, dtype=torch.float64, device=data.rows.device)
 

@@ -54,8 +54,8 @@ def room_for(rows: torch.Tensor, device: torch.device) -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise MemoryError(
-            f"{len(rows):,} rows of {rows.shape[1]:,} columns ({rows.nbytes / 2**30:.1f} GiB, and up to twice "
-            f"that again for the index) do not fit in the free memory of device {device}; use the cpu, "
+            f"{len(rows):,} rows of {rows.shape[1]:,} columns ({rows.nbytes / 2**30:.1f} GiB, and an index) "
+            f"do not fit in the free memory of device {device}; use the cpu, "
             "or spread the rows over several GPUs with torchknn.distributed"
         ) from error
 

@@ -47,7 +47,7 @@ def gradients(
     metric: Metric,
     of_references: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Gradients in the queries and, if asked (else it is empty), the references; a batch of pairs at a time."""
+    """Gradients in the queries and the references (empty unless asked), a batch of pairs at a time."""
     device, (count, k) = references.device, indices.shape
     upstream, indices, points = (
         upstream.to(device).flatten(),

@@ -23,9 +23,8 @@ def as_rows(name: str, data: Any, *, copy: bool = False) -> Tensor:
     rows = as_numbers(name, data, copy=copy)
     if rows.ndim != 2 or rows.shape[1] == 0:
         hint = "; for one feature, use .reshape(-1, 1)" if rows.ndim == 1 and len(rows) else ""
-        raise ValueError(
-            f"{name} must be 2-D (rows, columns) with at least one column; got shape {tuple(rows.shape)}{hint}"
-        )
+        found = f"shape {tuple(rows.shape)}{hint}"
+        raise ValueError(f"{name} must be 2-D (rows, columns) with at least one column; got {found}")
     return rows
 
 
@@ -107,7 +106,7 @@ def _real_array(name: str, data: Any) -> np.ndarray:
     if hasattr(data, "toarray"):
         raise TypeError(f"{name} is a sparse matrix, and a dense one is needed: pass {name}.toarray()")
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        data = data.astype(np.float64).filled(np.nan)
+        data = np.ma.filled(data.astype(np.float64), np.nan)
     try:
         array = np.asarray(data)
     except ValueError as error:

@@ -30,7 +30,10 @@ class SearchOptions(NamedTuple):
 
     def overridden(self, *options: Any) -> "SearchOptions":
         """These options, except for those given that are not None."""
-        return self._make(own if given is None else given for own, given in zip(self, options, strict=True))
+        chosen: list[Any] = [
+            own if given is None else given for own, given in zip(self, options, strict=True)
+        ]
+        return SearchOptions(*chosen)
 
     def chunk_for(self, total: int, k: int, rows: Tensor) -> int:
         """How many of `total` queries to take at a time."""
@@ -56,7 +59,7 @@ class Searcher:
         return self._rows.values
 
     def add(self, rows: Tensor, whole: Tensor | None = None) -> None:
-        """Append rows; the engines catch up at the next search. Share `whole`, if the caller has the result."""
+        """Append rows, or share `whole`, the caller's own result of that. Engines catch up at a search."""
         if whole is None:
             self._rows.append(rows)
         else:
@@ -133,7 +136,7 @@ def in_chunks(
 
 
 def in_cache(summary: Summary) -> Summary:
-    """`summary`, taken on the CPU a few queries at a time: its temporaries then stay in cache, on one thread."""
+    """`summary` of a few queries at a time on the CPU, so that it works in cache and on one thread."""
 
     def piecewise(found: Found) -> Sequence[Tensor]:
         count, k = found.rows.shape

@@ -82,7 +82,7 @@ class Shards:
         with ranks.together():
             check_search_options(*options)
             k = check_k(k, self.total)
-        checksum = zlib.crc32(queries.cpu().numpy())
+        checksum = zlib.crc32(queries.cpu().numpy().data)
         ranks.agree(k=k, metric=searcher.metric, queries=f"{len(queries)} rows with checksum {checksum:08x}")
         if not len(queries):
             return summary(Found.nobody(0, k, device))

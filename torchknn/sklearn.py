@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -147,14 +148,12 @@ class KNeighborsClassifier(ClassifierMixin, _KNeighbors):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        winners = self._by_output(
-            X, lambda codes, weights, classes: vote.winners(codes, weights, classes, "smallest")
-        )
+        winners = self._by_output(X, partial(vote.winners, tie_break="smallest"))
         labels = [classes.take(codes) for classes, codes in zip(self._classes, winners, strict=True)]
         return np.stack(labels, 1) if self.outputs_2d_ else labels[0]
 
     def predict_proba(self, X: Any) -> Any:
-        shares = self._by_output(X, lambda *ballots: vote.probabilities(*ballots, dtype=torch.float64))
+        shares = self._by_output(X, partial(vote.probabilities, dtype=torch.float64))
         return shares if self.outputs_2d_ else shares[0]
 
     def _by_output(self, X: Any, count: Callable[..., Tensor]) -> list[np.ndarray]:

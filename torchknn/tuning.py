@@ -1,7 +1,8 @@
 """`tune`: ranking settings by cross-validation. One search serves every k and weighting."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -18,7 +19,7 @@ from .metric import Metric
 from .options import check_choice, check_count, check_grid, check_k, check_positive, check_search_options
 from .ranking import Found
 from .scaling import SCALES, Scaling
-from .searcher import Progress, Searcher, SearchOptions
+from .searcher import Progress, Searcher, SearchOptions, in_cache
 from .serial import take
 
 Prepare = Callable[[np.ndarray, np.ndarray | None], tuple[Any, Any]]
@@ -91,35 +92,41 @@ def tune(
     check_k(sizes[0], fewest, leave_one_out=folds is None)
     sizes = [int(k) for k in sizes if k <= fewest - (folds is None)]
 
-    def guesses(found: Found, labels: Tensor, dtype: torch.dtype) -> Iterator[Tensor]:
-        neighbors = take(labels, found.rows)
-        for weighting, k in product(weightings, sizes):
-            shares = vote.neighbor_weights(found.distances[:, :k], weighting, temperature, None, dtype)
-            yield vote.winners(neighbors[:, :k], shares, len(classes), tie_break)
+    def guesses(found: Found, labels: Tensor, dtype: torch.dtype) -> list[Tensor]:
+        """The (queries, settings) classes that each weighting and k predicts."""
+        neighbors, winners = take(labels, found.rows), []
+        for weighting in weightings:
+            # The built-in weight of a neighbour does not depend on those behind it; a function's may.
+            for k in reversed(sizes):
+                if callable(weighting) or k == sizes[-1]:
+                    shares = vote.neighbor_weights(
+                        found.distances[:, :k], weighting, temperature, None, dtype
+                    )
+                ballots = neighbors[:, :k], None if shares is None else shares[:, :k]
+                winners.append(vote.winners(*ballots, len(classes), tie_break).int())
+        return [torch.stack(winners, 1)]
 
-    right = np.zeros((len(scalings), len(metrics), len(weightings) * len(sizes)), np.int64)
-    done, total = 0, count * len(scalings) * len(metrics)
+    def report(answered: int, _: int) -> None:
+        if progress is not None:
+            progress(done + answered, count * len(scalings) * len(metrics))
+
+    options = SearchOptions(engine, chunk_size, None if progress is None else report)
+    right, done = np.zeros((len(scalings), len(metrics), len(weightings) * len(sizes)), np.int64), 0
     for train, test in splits:
         rows, queries = _features(table, prepare, train, test, target)
-        labels, truth = (
-            torch.from_numpy(codes[part]).to(target) for part in (train, train if test is None else test)
+        summary = in_cache(
+            partial(guesses, labels=torch.from_numpy(codes[train]).to(target), dtype=result_dtype(rows))
         )
-        dtype = result_dtype(rows)
+        truth = codes[train if test is None else test]
         for s, scale in enumerate(scalings):
             scaled_rows, scaled_queries = _scaled(rows, queries, scale)
             for m, distance in enumerate(metrics):
-                report = None if progress is None else lambda more, _, base=done: progress(base + more, total)
-                predictions = Searcher(scaled_rows, distance).search(
-                    scaled_queries,
-                    sizes[-1],
-                    SearchOptions(engine, chunk_size, report),
-                    lambda found, labels=labels, dtype=dtype: [
-                        torch.stack(list(guesses(found, labels, dtype)), 1).int()
-                    ],
-                )[0]
-                right[s, m] += (predictions == truth[:, None].int()).sum(0).cpu().numpy()
+                (predictions,) = Searcher(scaled_rows, distance).search(
+                    scaled_queries, sizes[-1], options, summary
+                )
+                right[s, m] += (predictions.cpu().numpy() == truth[:, None]).sum(0)
                 done += len(truth)
-    settings = product(scalings, metrics, weightings, sizes)
+    settings = product(scalings, metrics, weightings, reversed(sizes))
     trials = [
         Trial(k, distance.p, weighting, scale, hits / count)
         for (scale, distance, weighting, k), hits in zip(settings, right.ravel().tolist(), strict=True)
@@ -138,7 +145,11 @@ def _features(
         rows, queries = prepare(train, test)
         return move(as_rows("X", rows), device), None if test is None else move(as_rows("X", queries), device)
     assert table is not None
-    return (table, None) if test is None else (table[torch.from_numpy(train)], table[torch.from_numpy(test)])
+
+    def some(rows: np.ndarray) -> Tensor:
+        return take(table, torch.from_numpy(rows).to(device))
+
+    return (table, None) if test is None else (some(train), some(test))
 
 
 def _scaled(rows: Tensor, queries: Tensor | None, scale: str | None) -> tuple[Tensor, Tensor | None]:

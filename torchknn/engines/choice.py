@@ -46,7 +46,7 @@ class Engines:
         self._queries = 0
 
     def choose(self, name: str, queries: Tensor, to_come: int, k: int) -> str:
-        """The engine for the option `name`. `queries` are the first of the `to_come` that the job has left."""
+        """The engine for the option `name`. `queries` are the first of the job's remaining `to_come`."""
         if name == "auto":
             # Past queries count too: many small searches come to deserve what one large search would.
             name = self._fastest(queries, self._queries + to_come, k)

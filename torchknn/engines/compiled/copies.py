@@ -78,7 +78,10 @@ def _hash(data: Memory, size: Value, row: Value) -> Value:
 
 @inline(types.boolean)
 def _equal(data: Memory, size: Value, row: Value, other: Value) -> Value:
-    return _over_words(data, size, [row, other], lambda state, a, b: state | (a - b)).fold(Value.__or__) == 0
+    return (
+        _over_words(data, size, [row, other], lambda state, a, b: state | (a - b)).fold(lambda a, b: a | b)
+        == 0
+    )
 
 
 @kernel

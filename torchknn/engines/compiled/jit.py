@@ -21,7 +21,8 @@ from numba.extending import intrinsic
 from . import simd
 from .simd import Memory, Value
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_PART_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
 NO_ROWS = np.empty(0, np.int64)
 
 
@@ -39,11 +40,11 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 def part(function: Callable[..., Any]) -> Any:
     """Compile a function into the kernels that call it."""
-    return numba.njit(**_OPTIONS, forceinline=True, no_cpython_wrapper=True)(function)
+    return numba.njit(**_PART_OPTIONS)(function)
 
 
 def inline(returns: Any = types.void) -> Callable[[Callable[..., Any]], Any]:
-    """Let kernels call vector code, which other vector code reaches as `.emit`.
+    """Let kernels call vector code.
 
     It gets a `Memory` for an array, a `Value` for a number, and a namespace for a named tuple.
     """
@@ -64,9 +65,7 @@ def inline(returns: Any = types.void) -> Callable[[Callable[..., Any]], Any]:
         context = signature(typer).parameters["_"]
         typer.__signature__ = own.replace(parameters=[context, *own.parameters.values()])  # type: ignore[attr-defined]
         typer.__name__ = emit.__name__
-        callable_in_kernels = intrinsic(typer)
-        callable_in_kernels.emit = emit
-        return callable_in_kernels
+        return intrinsic(typer)
 
     return decorate
 
@@ -77,8 +76,13 @@ def outlined(emit: Callable[..., tuple[Value, ...]]) -> Callable[..., tuple[Valu
     @wraps(emit)
     def call(*arguments: Any) -> tuple[Value, ...]:
         caller, operands = simd.builder.get(), []
+
+        def collect(raw: Any) -> Any:
+            operands.append(raw)
+            return raw
+
         for argument in arguments:
-            _rebuild(argument, lambda raw: operands.append(raw) or raw)
+            _rebuild(argument, collect)
         fixed = "_".join(str(int(argument)) for argument in arguments if isinstance(argument, int))
         name = f"torchknn_{emit.__name__}_{fixed}"
         function = caller.module.globals.get(name)
@@ -107,6 +111,12 @@ def outlined(emit: Callable[..., tuple[Value, ...]]) -> Callable[..., tuple[Valu
     return call
 
 
+@inline(types.int64)
+def lowest_bit(mask: Value) -> Value:
+    """The number of the lowest bit that is set."""
+    return simd.call("llvm.cttz.i64", torch.int64, 0, mask, simd.constant(1, torch.bool))
+
+
 def aligned(size: int, dtype: Any, *, zeroed: bool = False) -> np.ndarray:
     """A flat array that starts on a cache line."""
     spare = (np.zeros if zeroed else np.empty)(size + 64, dtype)
@@ -119,7 +129,7 @@ def _wrap(context: Any, kind: Any, raw: Any) -> Any:
     if isinstance(kind, types.Array):
         array = context.make_array(kind)(context, builder, raw)
         return Memory(array.data, getattr(torch, str(kind.dtype)), Value(array.nitems, torch.int64))
-    if isinstance(kind, types.BaseNamedTuple):
+    if hasattr(kind, "fields"):
         members = zip(kind.fields, kind, cgutils.unpack_tuple(builder, raw), strict=True)
         return SimpleNamespace(**{name: _wrap(context, member, value) for name, member, value in members})
     value = Value(raw, getattr(torch, str(kind)))

@@ -17,7 +17,7 @@ _TABLE_BITS = 10
 
 
 class Grid(NamedTuple):
-    """Cells that are as near to cubes as halving allows, so that a wide column gets more of the key's bits."""
+    """Cells as near to cubes as halving allows, so that a wide column gets more of the key's bits."""
 
     columns: np.ndarray  # those that have bits
     low: np.ndarray

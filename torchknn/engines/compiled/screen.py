@@ -6,6 +6,7 @@ than the next rung's sweep would.
 
 import math
 from collections.abc import Iterator
+from threading import Event
 
 import numpy as np
 from torch import Tensor
@@ -83,7 +84,7 @@ class ScreenEngine:
         # A query may measure what any screen would leave it, and what the next rung would cost extra.
         usual = 64 + 3 * k * math.log(2 + count / k)
         extra = count * (above[0].nanoseconds(columns) - sweeping) / measuring if above else math.inf
-        unproved, gave_up = np.ones(len(numbers), bool), []
+        unproved, gave_up = np.ones(len(numbers), bool), Event()
 
         def task(start: int, stop: int) -> Iterator[None]:
             size, first, spent = stop - start, 0, 0.0
@@ -91,14 +92,14 @@ class ScreenEngine:
             encode(screen.coding, points, numbers[start:stop], codes, 0, size)
             block = Block.of(numbers[start:stop], codes, k, guessing)
             run = max(1, min(64, int(BETWEEN_PAUSES / (size * measuring * PANEL))))
-            while first < count and not gave_up:
+            while first < count and not gave_up.is_set():
                 last = min(count, first + run * PANEL)
                 # Building the next rung costs about one query's measuring of every row.
                 allowed = count + size * (usual + extra * math.sqrt(last / count))
                 work = advance(screen, self.searched, points, block, first, last, allowed - spent, results)
                 spent += work
                 if spent > allowed:
-                    gave_up.append(start)
+                    gave_up.set()
                     return
                 taken = size * (last - first) * sweeping + work * measuring
                 first, run = last, max(1, int(run * min(4, BETWEEN_PAUSES / taken)))
@@ -111,7 +112,7 @@ class ScreenEngine:
         most = max(1, min(most, 16 * _BLOCK_BYTES // (state * BAND)))
         least = min(most, 1 + int(1e5 / (BAND * (count * sweeping + usual * measuring))))
         spread(task, len(numbers), BAND * even_step(-(-len(numbers) // BAND), least, most))
-        return numbers[unproved], bool(gave_up)
+        return numbers[unproved], gave_up.is_set()
 
 
 def _scattered(count: int) -> np.ndarray:

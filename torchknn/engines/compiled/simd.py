@@ -188,7 +188,8 @@ class Value:
     @property
     def suffix(self) -> str:
         """How LLVM names this type in an overloaded intrinsic."""
-        return f"{f'v{self.lanes}' if self.lanes else ''}{'f' if self.dtype in _REALS else 'i'}{self.dtype.itemsize * 8}"
+        scalar = f"{'f' if self.dtype in _REALS else 'i'}{self.dtype.itemsize * 8}"
+        return f"v{self.lanes}{scalar}" if self.lanes else scalar
 
     def _intrinsic(self, name: str, *others: "Value") -> "Value":
         return call(f"llvm.{name}.{self.suffix}", self.dtype, self.lanes, self, *others)

@@ -11,12 +11,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from .best import Results, clear, list_size, nth_distance, offer, trim, write_out
 from .codes import NORM, TERMS, Codes, Coding
 from .copies import Searched
-from .jit import aligned, kernel, part
+from .jit import aligned, kernel, lowest_bit, part
 from .measure import Rows, prefetch, reach
 from .products import PANEL
 from .sweep import Bound, Hits, framed, lower_bound, query_error, set_limit, sweep
@@ -168,7 +167,7 @@ def _tighten(
 
 @part
 def _set_aside(screen: Screen, searched: Searched, block: Block, panel: int, hit: int, mask: int) -> int:
-    """Add a hit's rows to those waiting, the urgent ones last; its mask becomes the place where those start."""
+    """Add a hit's rows to those waiting, the urgent ones last; its mask becomes where those start."""
     hits, query = block.hits, block.hits.queries[hit]
     before = waiting = due = block.waiting[query]
     norm, urgent = (
@@ -176,7 +175,7 @@ def _set_aside(screen: Screen, searched: Searched, block: Block, panel: int, hit
         block.state[query, _RADIUS] - block.state[query, _GAP],
     )
     while mask:
-        lane = trailing_zeros(mask)
+        lane = lowest_bit(mask)
         mask &= mask - 1
         value, row = hits.values[hit * PANEL + lane], screen.order[panel + lane]
         lower = lower_bound(screen.coding, screen.bound, screen.codes, panel + lane, norm, value)

@@ -65,7 +65,7 @@ def _split(
     spans: np.ndarray,
     edges: np.ndarray,
 ) -> int:
-    """Make the nodes breadth first; `spans` holds each one's first position, end and level. Returns their number."""
+    """Make the nodes, breadth first, and count them. `spans` gets their first position, end and level."""
     spans[0, 0], spans[0, 1], spans[0, 2] = 0, len(order), 0
     node, nodes = 0, 1
     while node < nodes:

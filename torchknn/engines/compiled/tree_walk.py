@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numba import types
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from ...metric import COSINE_FLOOR, Kind, Metric
 from ...ranking import NOBODY
@@ -20,7 +19,7 @@ from ..costs import BETWEEN_PAUSES, TREE_STEP, measure_nanoseconds
 from . import shortlist
 from .best import Results, clear, list_size, nth_distance, offer, prefetch_results, write_out
 from .copies import Searched
-from .jit import aligned, inline, kernel, part
+from .jit import aligned, inline, kernel, lowest_bit, part
 from .measure import Rows, coordinate, prefetch, reach
 from .simd import Value, Variable, choose, constant, first_lanes, loop
 from .tree_build import FAN, LEAF, SIZE_BITS, Tree
@@ -119,7 +118,7 @@ def _limit_from_bound(norm: Any, bound: Value) -> Value:
 
 @inline()
 def _open(tree: Any, norm: Any, node: Value, columns: Value, scratch: Any, frame: Value) -> None:
-    """Write a frame: the bound of each of a node's children, with its number in the low bits, and its link."""
+    """Write a frame: each child's bound, with the child's number in the low bits, and its link."""
 
     def gaps(column: Value) -> Value:
         box, value = tree.boxes + (node * columns + column) * (2 * FAN), scratch.point[column]
@@ -153,7 +152,7 @@ def _leaf_rows(tree: Any, norm: Any, link: Value, columns: Value, scratch: Any, 
 
 @part
 def _sort_roughly(scratch: Scratch, count: int) -> None:
-    """Counting-sort the noted rows by bound, which it overwrites. Offered so, each lands near the end of a long list."""
+    """Counting-sort the noted rows by bound, spoiling the bounds, so each lands near the list's end."""
     bounds, starts, largest = scratch.bounds, scratch.starts, 0
     for place in range(count):
         largest, starts[place + 1] = max(largest, bounds[place]), 0
@@ -208,8 +207,8 @@ def walk(
                 near = _leaf_rows(tree, norm, link, columns, scratch, limit)
                 while near:
                     position, bound = (
-                        (link >> SIZE_BITS) + trailing_zeros(near),
-                        scratch.leaf[trailing_zeros(near)],
+                        (link >> SIZE_BITS) + lowest_bit(near),
+                        scratch.leaf[lowest_bit(near)],
                     )
                     near &= near - 1
                     shortlist.insert(scratch.shortlist, k, bound, weights[position] if len(weights) else 1)

@@ -75,7 +75,7 @@ class FusedDifferences(FusedProducts):
     dtype = torch.float32
 
     def __init__(self, points: Points, metric: Metric) -> None:
-        self.total = {1: "SUM", 2: "SQUARES"}.get(metric.p, "MAX" if metric.p > 8 else "POWERS")
+        self.total = {1.0: "SUM", 2.0: "SQUARES"}.get(metric.p, "MAX" if metric.p > 8 else "POWERS")
         self.clamp = 2.0**12 if self.total == "POWERS" else CLAMP  # so that the totals stay finite
         self.power = min(metric.p, 1.0)
         super().__init__(points, metric)

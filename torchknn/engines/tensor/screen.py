@@ -110,7 +110,7 @@ def products(queries: Tensor, rows: Tensor) -> Tensor:
 
 
 def _sums_halves_in_float32(device: torch.device) -> bool:
-    """A float32 result keeps cuBLAS from reducing in float16. It needs torch 2.8, and is tried from Ampere on."""
+    """A float32 result keeps cuBLAS from reducing in float16. It needs torch 2.8, and Ampere or later."""
     return (
         "dtype" in torch.ops.aten.mm.overloads()
         and torch.version.hip is None
