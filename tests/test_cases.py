@@ -47,6 +47,11 @@ def test_tiny_p(search, p):
     assert search([[2, 2, 2], [1, 1, 1]], [0, 0, 0], p=p)[0] == [1, 0]
 
 
+def test_a_tiny_p_overflows_only_where_the_distance_does(search):
+    rows, distances = search([[1e200, 0, 0], [1e-300] * 3], [0, 0, 0], dtype=torch.float64, p=0.001)
+    assert rows == [1, 0] and distances[0] == pytest.approx(3**1000 / 10**300)
+
+
 def test_p_below_one(search):
     assert search([[1, 1], [3, 0]], [0, 0], p=0.5) == ([1, 0], [3, 4])
 

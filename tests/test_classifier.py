@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from torchknn import KNNClassifier, KNNRegressor, NeighborIndex, datasets, knn, serial
+from torchknn.growing import Growing
 
 RANDOM = np.random.default_rng(0)
 X, Q = RANDOM.standard_normal((300, 4)), RANDOM.standard_normal((60, 4))
@@ -65,6 +66,13 @@ def test_the_tally_for_other_devices_has_the_same_bits():
 def test_rows_of_weight_zero_have_no_say_unless_all_are():
     model = KNNClassifier(2, weights="distance").fit([[0], [1], [8], [9]], [0, 1, 2, 3], [0, 1, 0, 0])
     assert model.predict([[0], [8.9]]).tolist() == [1, 3]
+
+
+def test_no_weight_overflows():
+    rows = np.array([[1], [1e6], [1e6]]).repeat(40, 1)
+    assert KNNClassifier(3, 0.005, weights="distance").fit(rows, [1, 0, 0]).predict(np.zeros(40)) == 1
+    model = KNNClassifier(2, weights="distance", class_weight={0: 1e300, 1: 1e300})
+    assert model.fit([[1e-200], [3e-200]], [0, 1], [1e150] * 2)([0]).tolist() == pytest.approx([0.75, 0.25])
 
 
 def test_softmax_survives_large_distances():
@@ -144,6 +152,7 @@ def test_data_frames_are_matched_by_name():
     people = pd.DataFrame({"height": [150, 190], "weight": [90, 60]})
     model = KNNClassifier(1).fit(people, ["a", "b"])
     assert model.predict(people[["weight", "height"]]).tolist() == ["a", "b"]
+    assert model.predict(people.iloc[0][::-1]) == "a"
     assert not knn(people[["weight", "height"]], people, 1).distances.any()
     with pytest.raises(ValueError, match=r"lacks the columns \['weight'\]"):
         model.predict(people.rename(columns={"weight": "mass"}))
@@ -177,6 +186,26 @@ def test_partial_fit_keeps_the_scale_and_a_refusal_changes_nothing():
     model.partial_fit(X[100:] * 3, Y[100:])
     spread = X[:100].std(0)
     oracle.check(model.kneighbors(Q), Q / spread, np.r_[X[:100], X[100:] * 3] / spread, 3)
+
+
+def test_additions_keep_the_labels_as_they_are():
+    model = KNNClassifier(1).fit([[0], [1]], [2**53, 2**53 + 1]).partial_fit(np.zeros((0, 1)), [])
+    with pytest.raises(ValueError, match="too large for float64"):
+        model.partial_fit([[2]], [0.5])
+    assert model.predict([[1]]).tolist() == [2**53 + 1]
+
+
+def test_a_partial_fit_that_runs_out_of_memory_changes_nothing(monkeypatch):
+    def refuse_tables(self, more):
+        if more.ndim == 2:
+            raise torch.OutOfMemoryError
+        return extended(self, more)
+
+    model, extended = KNNClassifier(1).fit([[1.0]], [1]).partial_fit([[2.0]], [2], [1]), Growing.extended
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr(Growing, "extended", refuse_tables)
+        model.partial_fit([[0.0]], [0])
+    assert model.partial_fit([[9.0]], [9]).predict([[0], [9]]).tolist() == [1, 9]
 
 
 def test_additions_widen_the_dtype_and_seldom_copy(engine):

@@ -44,6 +44,18 @@ def test_eight_threads_share_one_model(engine):
     assert all(torch.equal(rows, expected[:, :k]) for k, rows in enumerate(found, 1))
 
 
+def test_threads_may_add_while_others_predict():
+    model, index = KNNClassifier(1).fit([[0.0]], [0]), NeighborIndex([[0.0]])
+
+    def add_and_ask(value):
+        model.partial_fit([[value]], [-value]), index.add([[value]])
+        return model.predict([[value], [0]]).tolist()
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(add_and_ask, range(1, 400))) == [[-value, 0] for value in range(1, 400)]
+    assert len(index) == 400 and torch.equal(model.rows_[:, 0], -model.labels_.double())
+
+
 @linux_only
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes)")
 @pytest.mark.parametrize("name", ["direct", "tree", "screen"])

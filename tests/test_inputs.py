@@ -128,8 +128,33 @@ def test_queries_must_have_the_columns():
 
 
 def test_a_vector_too_short_for_cosine(engine):
-    with pytest.raises(ValueError, match="length at least 1e-300"):
+    with pytest.raises(ValueError, match="reach 1e-300"):
         knn([[1e-310, 0]], ROWS, 1, metric="cosine", **engine)
+    model = KNNClassifier(1, metric="cosine", **engine).fit(ROWS, LABELS)
+    with pytest.raises(ValueError, match="reach 1e-300"):
+        model.partial_fit([[1e-310, 0]], [5])
+    assert model.predict(ROWS).tolist() == LABELS
+
+
+def test_frames_of_mixed_columns():
+    frame = pd.DataFrame({"size": np.float32([1.5, 2.5]), "red": [True, False]})
+    assert KNNClassifier(1).fit(frame, [0, 1]).rows_.dtype == torch.float32
+    nullable = frame.assign(count=pd.array([1, None], dtype="Int64"))
+    with pytest.raises(ValueError, match="NaN in row 1, column 2"):
+        knn(nullable, nullable, 1)
+
+
+def test_a_scale_cannot_change_after_fit():
+    model = KNNClassifier(1).fit(ROWS, LABELS)
+    model.scale = "standard"
+    with pytest.raises(ValueError, match="fitted with None"):
+        model.predict(ROWS)
+
+
+@pytest.mark.parametrize("kind", [KNNClassifier, KNNRegressor])
+def test_a_score_needs_some_weight(kind):
+    with pytest.raises(ValueError, match="only zeros"):
+        kind(1).fit(ROWS, LABELS).score(ROWS, LABELS, [0, 0, 0])
 
 
 def test_use_before_fit():

@@ -67,6 +67,10 @@ def test_a_shallow_copy_grows_alone():
     shares = model(Q)
     copy.copy(model).partial_fit(Q, ["new"] * 6)
     assert torch.equal(model(Q), shares)
+    index = NeighborIndex(X).add(X[:1])
+    twin = copy.copy(index).add(Q[:1])
+    index.add(Q[1:2])
+    assert [bool(each.search(Q[0], 1).distances) for each in (twin, index)] == [False, True]
 
 
 def test_a_parents_dtype_leaves_the_rows_alone():
@@ -164,6 +168,11 @@ def test_knn_compiles_as_one_graph():
             total, indices = function(*inputs)
             results.append((total, indices, *torch.autograd.grad(total, inputs)))
         assert all(torch.equal(*pair) for pair in zip(*results, strict=True))
+
+
+def test_compiled_knn_loses_no_digit_of_a_list():
+    search = torch.compile(lambda q: knn(q, [[16777217.0], [16777216.0]], 1), fullgraph=True, backend="eager")
+    assert search(torch.tensor([[16777216.0]])).indices.item() == 1
 
 
 def test_a_compiled_model_keeps_its_index(monkeypatch):

@@ -198,7 +198,7 @@ def test_arff_nominal_numbers_are_categories_and_the_last_is_the_label(tmp_path)
 
 def test_a_missing_extra_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(ImportError, match=r"torchknn\[parquet\]"):
+    with pytest.raises(ImportError, match="parquet extra: pip install pyarrow"):
         read(tmp_path, b"PAR1....")
 
 

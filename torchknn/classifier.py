@@ -1,7 +1,7 @@
 """`KNNClassifier`: the vote of the k nearest training rows."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from . import vote
 from .compiling import uncompiled
 from .labels import Labels, as_labels, decode, encode, places_among
-from .model import KNNModel, as_sample_weight
+from .model import KNNModel, score_weights
 from .options import check_choice
 from .ranking import Found
 from .searcher import Progress
@@ -70,7 +70,7 @@ class KNNClassifier(KNNModel):
     @property
     def labels_(self) -> Labels:
         """The label of each training row."""
-        return decode(self._fitted().labels, self._fitted().targets)
+        return self._fitted().labels_of_rows()
 
     def forward(self, X: Any) -> Tensor:
         return self.predict_proba(X)
@@ -78,80 +78,76 @@ class KNNClassifier(KNNModel):
     @uncompiled
     def predict(self, X: Any = None) -> Labels:
         """The winning label of each query: a tensor for numbers, a NumPy array for text."""
-        return decode(self._fitted().labels, self._winning_codes(X))
+        data = self._fitted()
+        return decode(data.labels, self._winning_codes(data, X))
 
     @uncompiled
     def predict_proba(self, X: Any = None) -> Tensor:
         """Each class's share of the vote, (..., classes); differentiable in `X` if weighted by distance."""
-        by_class = self._class_weights()
+        data = self._fitted()
+        ballots = self._ballots(data)
         return self._answer(
-            X, lambda found, dtype: [self._shares(*self._ballots(found, dtype, by_class), dtype)]
+            data, X, lambda found, dtype: [vote.probabilities(*ballots(found, dtype), dtype)]
         )[0]
 
     @uncompiled
     def explain(self, X: Any = None) -> Explanation:
         """`predict`, `predict_proba` and `kneighbors` from one search, with the neighbours' labels."""
-        by_class = self._class_weights()
+        data = self._fitted()
+        ballots = self._ballots(data)
 
         def answer(found: Found, dtype: torch.dtype) -> list[Tensor]:
-            codes, weights = self._ballots(found, dtype, by_class)
-            shares = self._shares(codes, weights, dtype)
-            return [self._winners(codes, weights), shares, found.distances.to(dtype), found.rows, codes]
+            cast = ballots(found, dtype)
+            votes = vote.winners(*cast, self.tie_break), vote.probabilities(*cast, dtype)
+            return [*votes, found.distances.to(dtype), found.rows, cast[0]]
 
-        winners, shares, distances, rows, codes = self._answer(X, answer)
-        labels = self._fitted().labels
-        return Explanation(decode(labels, winners), shares, distances, rows, decode(labels, codes))
+        winners, shares, distances, rows, codes = self._answer(data, X, answer)
+        return Explanation(decode(data.labels, winners), shares, distances, rows, decode(data.labels, codes))
 
     @uncompiled
     def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
         """The share of `y` that is predicted rightly. With no arguments, the leave-one-out accuracy."""
-        return self._accuracy(self._winning_codes(X).cpu().numpy(), y, sample_weight, X is None)
-
-    def _accuracy(self, predicted: np.ndarray, y: Any, sample_weight: Any, leave_one_out: bool) -> float:
         data = self._fitted()
-        assert data.classes is not None
-        if y is None and not leave_one_out:
-            raise TypeError("y must hold the true label of each query; got None")
-        if not predicted.size:
-            raise ValueError("X must have at least one row to score; got 0")
-        if y is None:
-            truth = data.targets.cpu().numpy()
-        else:
-            y = y if predicted.ndim == 1 else y.reshape(-1) if hasattr(y, "reshape") else np.ravel(y)
-            truth = places_among(data.classes, as_labels(y, predicted.size))
-        weights = (
-            None if sample_weight is None else as_sample_weight(sample_weight, predicted.size).cpu().numpy()
+        predicted = self._winning_codes(data, X).cpu().numpy()
+        return self._accuracy(
+            data, predicted, data.labels_of_rows() if X is None and y is None else y, sample_weight
         )
+
+    def _accuracy(self, data: TrainingSet, predicted: np.ndarray, y: Any, sample_weight: Any) -> float:
+        assert data.classes is not None
+        if y is None:
+            raise TypeError("y must hold the true label of each query; got None")
+        weights = score_weights(sample_weight, predicted.size).numpy()
+        y = y if predicted.ndim == 1 else y.reshape(-1) if hasattr(y, "reshape") else np.ravel(y)
+        truth = places_among(data.classes, as_labels(y, predicted.size))
         return float(np.average(predicted.ravel() == truth, weights=weights))
 
-    def _winning_codes(self, X: Any) -> Tensor:
-        by_class = self._class_weights()
+    def _winning_codes(self, data: TrainingSet, X: Any) -> Tensor:
+        ballots = self._ballots(data)
         X = X.detach() if isinstance(X, Tensor) else X
-        return self._answer(X, lambda found, dtype: [self._winners(*self._ballots(found, dtype, by_class))])[
-            0
-        ]
+        return self._answer(
+            data, X, lambda found, dtype: [vote.winners(*ballots(found, dtype), self.tie_break)]
+        )[0]
 
     def _ballots(
-        self, found: Found, dtype: torch.dtype, by_class: Tensor | None
-    ) -> tuple[Tensor, Tensor | None]:
-        """Each neighbour's class code and weight."""
-        codes = self._of_neighbors(self._fitted().targets, found)
-        return codes, self._weights_of(found, dtype, None if by_class is None else by_class[codes])
+        self, data: TrainingSet
+    ) -> Callable[[Found, torch.dtype], tuple[Tensor, Tensor | None, int]]:
+        """A function that gives the neighbours' class codes, their weights, and the number of classes."""
+        by_class, classes = self._class_weights(data), data.labels.shape[0]
 
-    def _winners(self, codes: Tensor, weights: Tensor | None) -> Tensor:
-        check_choice("tie_break", self.tie_break, vote.TIE_BREAKS)
-        return vote.winners(codes, weights, self._fitted().labels.shape[0], self.tie_break)
+        def ballots(found: Found, dtype: torch.dtype) -> tuple[Tensor, Tensor | None, int]:
+            codes = self._of_neighbors(data.targets, found)
+            priors = () if by_class is None else (by_class[codes],)
+            return codes, self._weights_of(data, found, dtype, *priors), classes
 
-    def _shares(self, codes: Tensor, weights: Tensor | None, dtype: torch.dtype) -> Tensor:
-        return vote.probabilities(codes, weights, self._fitted().labels.shape[0], dtype)
+        return ballots
 
-    def _class_weights(self) -> Tensor | None:
+    def _class_weights(self, data: TrainingSet) -> Tensor | None:
         if self.class_weight is None:
             return None
         self._check_class_weight()
-        data = self._fitted()
         if isinstance(self.class_weight, str):
-            counts = self._class_counts().double()
+            counts = self._class_counts(data).double()
             return counts.sum() / (counts * len(counts))
         assert data.classes is not None
         classes = data.classes.tolist()
@@ -163,8 +159,8 @@ class KNNClassifier(KNNModel):
         weights = [float(self.class_weight.get(label, 1.0)) for label in classes]
         return torch.tensor(weights, dtype=torch.float64, device=data.rows.device)
 
-    def _class_counts(self) -> Tensor:
-        return self._fitted().counts
+    def _class_counts(self, data: TrainingSet) -> Tensor:
+        return data.counts
 
     def _check_class_weight(self) -> None:
         if not isinstance(self.class_weight, Mapping):

@@ -47,6 +47,11 @@ def working_bytes(device: torch.device) -> int:
     return max(16 << 20, min(2 << 30, (free + cached) // 8))
 
 
+def batch_elements(device: torch.device) -> int:
+    """How many float64 values to work on at once: a cacheful on the CPU, on a GPU what there is room for."""
+    return 1 << 17 if device.type == "cpu" else min(1 << 24, working_bytes(device) // 64)
+
+
 @contextmanager
 def room_for(rows: torch.Tensor, device: torch.device) -> Iterator[None]:
     """Explain a CUDA out-of-memory error that comes from holding or searching `rows`."""

@@ -15,8 +15,8 @@ from .classifier import KNNClassifier
 from .compiling import uncompiled
 from .devices import check_device
 from .index import Neighbors, like_queries, searcher_of
-from .inputs import as_queries, column_names, match_columns, result_dtype
-from .labels import check_same_kind, encode
+from .inputs import as_queries, column_names, device_of, match_columns, result_dtype
+from .labels import encode, joined
 from .metric import Metric
 from .model import Answer
 from .ranking import Found
@@ -46,7 +46,7 @@ class ShardedIndex:
         progress: Progress | None = None,
         device: Any = None,
     ) -> None:
-        ranks = Ranks(group)
+        ranks = Ranks(group, device_of(local_rows) if device is None else device)
         with ranks.together():
             own = searcher_of(local_rows, Metric.named(metric, p), device, copy=True, name="local_rows")
         self._options, self._names = SearchOptions(engine, chunk_size, progress), column_names(local_rows)
@@ -92,7 +92,7 @@ class ShardedClassifier(KNNClassifier):
     @uncompiled
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Keep a copy of this rank's rows, of which there may be none."""
-        ranks = Ranks(self.group)
+        ranks = Ranks(self.group, device_of(X) if self.device is None else self.device)
         with ranks.together():
             own = self._training_set(X, y, sample_weight, None)
             own = own.to(check_device(own.rows.device if self.device is None else self.device))
@@ -101,19 +101,14 @@ class ShardedClassifier(KNNClassifier):
         if not shards.total:
             raise ValueError("X must have at least one row on some rank; got 0")
         assert own.classes is not None
-        known = [classes for classes in ranks.share(own.classes) if len(classes)]
-        for classes in known:
-            check_same_kind(known[0], classes)
-        classes = encode(np.concatenate(known))[0]
-        places = torch.from_numpy(np.searchsorted(classes, own.classes.astype(classes.dtype))).to(
-            own.rows.device
-        )
-        weights = own.weights
-        if any(ranks.share(weights is not None)) and weights is None:
-            weights = own.rows.new_ones(len(own.rows), dtype=torch.float64)
+        classes = encode(joined([classes for classes in ranks.share(own.classes) if len(classes)]))[0]
+        places = torch.from_numpy(np.searchsorted(classes, own.classes.astype(classes.dtype)))
+        weights = own.weights_or_ones() if any(ranks.share(own.weights is not None)) else None
         rows = own.rows.to(shards.dtype)
         scaling = None if self.scale is None else Scaling.learn(rows, self.scale, ranks.gather)
-        data = TrainingSet(rows, places[own.targets], weights, classes, own.names, scaling)
+        data = TrainingSet(rows, places.to(rows.device)[own.targets], weights, classes, own.names, scaling)
+        with ranks.together():
+            data.searcher(Metric.named(self.metric, self.p))
         self._data, self._shards, self._counts = data, shards, ranks.gather(data.counts).sum(0)
         return self
 
@@ -130,36 +125,38 @@ class ShardedClassifier(KNNClassifier):
     def _adopt(self, tensors: dict[str, Tensor], device: Any) -> NoReturn:
         raise ValueError("a ShardedClassifier cannot load a state; call fit on every rank")
 
-    def _answer(self, X: Any, answer: Answer, k: int | None = None) -> list[Tensor]:
-        self._fitted()
-        with self._shards.ranks.together():
+    def _answer(self, data: TrainingSet, X: Any, answer: Answer, k: int | None = None) -> Sequence[Tensor]:
+        ranks = self._shards.ranks
+        with ranks.together():
             self._check_options()
+            data.searcher(Metric.named(self.metric, self.p))
             if X is None:
                 raise TypeError("X must hold the queries: a ShardedClassifier has no leave-one-out")
         weights = "a function" if callable(self.weights) else self.weights
-        self._shards.ranks.agree(weights=weights, temperature=self.temperature, tie_break=self.tie_break)
-        return super()._answer(X.detach() if isinstance(X, Tensor) else X, answer, k)
+        ranks.agree(weights=weights, temperature=self.temperature, tie_break=self.tie_break, scale=self.scale)
+        return super()._answer(data, X.detach() if isinstance(X, Tensor) else X, answer, k)
 
-    def _accuracy(self, predicted: np.ndarray, y: Any, sample_weight: Any, leave_one_out: bool) -> float:
+    def _accuracy(self, data: TrainingSet, predicted: np.ndarray, y: Any, sample_weight: Any) -> float:
         with self._shards.ranks.together():
-            return super()._accuracy(predicted, y, sample_weight, leave_one_out)
+            return super()._accuracy(data, predicted, y, sample_weight)
 
-    def _queries(self, X: Any) -> tuple[Tensor, torch.Size, Tensor]:
+    def _queries(self, data: TrainingSet, X: Any) -> tuple[Tensor, torch.Size]:
         with self._shards.ranks.together():
-            return super()._queries(X)
+            return super()._queries(data, X)
 
-    def _search(self, metric: Metric, queries: Tensor | None, k: int, summary: Summary) -> Sequence[Tensor]:
+    def _search(
+        self, searcher: Searcher, queries: Tensor | None, k: int, summary: Summary
+    ) -> Sequence[Tensor]:
         assert queries is not None
         options = SearchOptions(self.engine, self.chunk_size, self.progress)
-        return self._shards.search(self._fitted().searcher(metric), queries, k, options, summary)
+        return self._shards.search(searcher, queries, k, options, summary)
 
     def _of_neighbors(self, values: Tensor, found: Found) -> Tensor:
         return self._shards.of_neighbors(values, found)
 
-    def _class_weights(self) -> Tensor | None:
-        self._fitted()
+    def _class_weights(self, data: TrainingSet) -> Tensor | None:
         self._shards.ranks.agree(class_weight=self.class_weight)
-        return super()._class_weights()
+        return super()._class_weights(data)
 
-    def _class_counts(self) -> Tensor:
-        return self._counts.to(self.rows_.device)
+    def _class_counts(self, data: TrainingSet) -> Tensor:
+        return self._counts.to(data.rows.device)

@@ -33,11 +33,16 @@ def knn(
     Neighbors(distances=tensor([[1., 5.]]), indices=tensor([[1, 0]]))
     """
     if torch.compiler.is_compiling() and progress is None:
-        rows = torch.as_tensor(references, device=device)
-        return Neighbors(*_operator(torch.as_tensor(queries), rows, k, float(p), metric, engine, chunk_size))
+        inputs = _traceable(queries), _traceable(references).to(device)
+        return Neighbors(*_operator(*inputs, k, float(p), metric, engine, chunk_size))
     return _eager(
         queries, references, k, Metric.named(metric, p), SearchOptions(engine, chunk_size, progress), device
     )
+
+
+def _traceable(data: Any) -> Tensor:
+    """Lists hold float64, which torch would round to its default dtype."""
+    return torch.as_tensor(data, dtype=torch.float64 if isinstance(data, list | tuple) else None)
 
 
 @uncompiled

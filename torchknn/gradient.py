@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .metric import Kind, Metric, Points, batch_elements
+from .devices import batch_elements
+from .metric import Kind, Metric, Points
 
 
 def needs_gradient(*inputs: Any) -> bool:

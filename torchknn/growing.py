@@ -7,29 +7,38 @@ from .inputs import result_dtype
 
 
 class Growing:
-    """`values` is a view of a longer store. Appending never changes a view handed out earlier."""
+    """`values` is the start of a longer store. They never change: `extended` gives a new `Growing`.
 
-    def __init__(self, values: Tensor) -> None:
-        self._store = self.values = values
+    So a reader needs no lock, and a failure half way through a larger change spoils nothing.
+    """
+
+    def __init__(self, values: Tensor, store: Tensor | None = None) -> None:
+        self.values = values
+        self._room = [] if store is None else [store]  # the first `extended` takes it; any other must copy
 
     def __reduce__(self) -> tuple[type, tuple[Tensor]]:
         return Growing, (self.trimmed(),)
 
     def trimmed(self) -> Tensor:
-        """The values without the unused room, which serialising a view would write out too."""
-        return self.values if self.values is self._store else self.values.clone()
+        """The values without the rest of the store, which serialising a view would write out too."""
+        return (
+            self.values.clone()
+            if self.values.untyped_storage().nbytes() > self.values.nbytes
+            else self.values
+        )
 
-    def append(self, more: Tensor) -> None:
-        """Add rows, widening the dtype if they need it."""
-        old, new = len(self.values), len(self.values) + len(more)
-        dtype = self._store.dtype if more.dtype == self._store.dtype else result_dtype(self._store, more)
-        store = self._store
+    def extended(self, more: Tensor) -> "Growing":
+        """These rows and then `more`, in a dtype that holds both."""
+        values = self.values
+        old, new = len(values), len(values) + len(more)
+        dtype = values.dtype if more.dtype == values.dtype else result_dtype(values, more)
+        try:
+            store = self._room.pop()
+        except IndexError:
+            store = None
         with torch.inference_mode(False):  # an inference tensor could not be written to later
-            if new > len(store) or dtype != store.dtype:
-                store = torch.empty(
-                    (max(new, old * 3 // 2), *more.shape[1:]), dtype=dtype, device=store.device
-                )
-                store[:old] = self.values
-            if new > old:
-                store.data[old:new] = more  # .data: graphs that saved the earlier rows stay valid
-            self._store, self.values = store, store[:new]
+            if store is None or new > len(store) or dtype != store.dtype:
+                store = values.new_empty((max(new, old * 3 // 2), *more.shape[1:]), dtype=dtype)
+                store[:old] = values
+            store.data[old:new] = more  # .data: graphs that saved the earlier rows stay valid
+            return Growing(store[:new], store)

@@ -11,6 +11,7 @@ from .inputs import as_queries, as_rows, check_columns, column_names, device_of,
 from .metric import Metric
 from .options import check_search_options
 from .searcher import Progress, Searcher, SearchOptions, distances_and_rows
+from .threads import writing
 
 
 class Neighbors(NamedTuple):
@@ -54,7 +55,8 @@ class NeighborIndex:
         """Append (rows, columns) references, numbered after those already here."""
         more = as_rows("rows", match_columns("rows", rows, self._names))
         check_columns("rows", more.shape, self._searcher.rows.shape[1])
-        self._searcher.add(more)
+        with writing(self):
+            self._searcher = self._searcher.extended(more) if len(more) else self._searcher
         return self
 
     @uncompiled

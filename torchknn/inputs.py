@@ -83,8 +83,10 @@ def device_of(data: Any) -> torch.device:
 
 
 def column_names(data: Any) -> list[str] | None:
-    """A DataFrame's column names, if they are all text."""
-    names = getattr(data, "columns", None)
+    """The names of a DataFrame's columns, or of the values in one of its rows, if they are all text."""
+    if isinstance(data, np.ndarray | Tensor) or not hasattr(data, "dtypes"):
+        return None
+    names = data.columns if len(data.shape) == 2 else getattr(data, "index", None)
     if names is None or not all(isinstance(column, str) for column in names):
         return None
     return list(names)
@@ -107,6 +109,8 @@ def _real_array(name: str, data: Any) -> np.ndarray:
         raise TypeError(f"{name} is a sparse matrix, and a dense one is needed: pass {name}.toarray()")
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         data = np.ma.filled(data.astype(np.float64), np.nan)
+    if hasattr(data, "iloc") and data.ndim == 2 and (array := _numeric_frame(data)) is not None:
+        return array
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -123,6 +127,21 @@ def _real_array(name: str, data: Any) -> np.ndarray:
         mixed = data.astype(object) if hasattr(data, "astype") else data
         _check_lossless(name, np.asarray(mixed, dtype=object))
     return array
+
+
+def _numeric_frame(frame: Any) -> np.ndarray | None:
+    """A DataFrame's values, if no column needs a look at each. NumPy alone makes objects of mixed columns."""
+    dtypes = {getattr(dtype, "numpy_dtype", dtype) for dtype in set(frame.dtypes)}
+    if not dtypes or not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
+        return None
+    if all(isinstance(dtype, np.dtype) for dtype in set(frame.dtypes)):
+        array = frame.to_numpy(np.result_type(*dtypes))
+    else:  # nullable columns
+        array = frame.to_numpy(np.result_type(np.float32, *dtypes), na_value=np.nan)
+    rounded = (
+        array.dtype == np.float64 and any(dtype.kind in "iu" for dtype in dtypes) and _reaches(array, _WHOLE)
+    )
+    return None if rounded else array
 
 
 def _from_array(name: str, array: np.ndarray, copy: bool) -> Tensor:

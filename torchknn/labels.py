@@ -72,13 +72,27 @@ def encode(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def places_among(classes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The place of each checked label among sorted `classes`, or -1 if it is not one of them."""
-    check_same_kind(classes, labels)
+    _check_same_kind(classes, labels)
     distinct, codes = encode(labels)
     places = np.searchsorted(classes, distinct).clip(max=len(classes) - 1)
     return np.where(classes[places] == distinct, places, -1).take(codes)
 
 
-def check_same_kind(classes: np.ndarray, labels: np.ndarray) -> None:
+def joined(parts: list[np.ndarray]) -> np.ndarray:
+    """Checked labels one after another, in a dtype that changes none of them."""
+    for part in parts:
+        _check_same_kind(parts[0], part)
+    whole = np.concatenate(parts)
+    if any(
+        part.dtype != whole.dtype and part.tolist() != part.astype(whole.dtype).tolist() for part in parts
+    ):
+        raise ValueError(
+            "y has both fractions and whole numbers too large for float64; use one kind of label"
+        )
+    return whole
+
+
+def _check_same_kind(classes: np.ndarray, labels: np.ndarray) -> None:
     """Refuse text labels beside number classes, and the reverse."""
     if len(labels) and (classes.dtype.kind == "O") != (labels.dtype.kind == "O"):
         known, found = classes[:1].tolist()[0], labels[:1].tolist()[0]

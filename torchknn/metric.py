@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .arithmetic import exp2, log2, ordered_sum, rounded_key, sqrt
+from .devices import batch_elements
 from .options import check_choice, check_positive
 
 COSINE_FLOOR = 1e-15
@@ -54,6 +55,22 @@ class Metric:
     def powers(self) -> Powers:
         steps = min(2.0**32, self.p * 2.0**52)  # below p = 2^-20, float64 itself has under 32 good bits
         return Powers(self.p, min(1 / self.p, 1e300), steps, steps / self.p)
+
+    def check(self, rows: Tensor) -> None:
+        """Refuse rows that have no distance: under cosine, those too short to scale to unit length."""
+        if self.kind == Kind.COSINE and rows.dtype == torch.float64 and len(rows):
+            sizes = torch.maximum(rows.amax(1), -rows.amin(1))
+            if bool(((sizes > 0) & (sizes < 1e-300)).any()):
+                raise ValueError(
+                    "metric 'cosine' needs each row to be zero or reach 1e-300 in size; scale the data"
+                )
+
+    def in_range(self, keys: Tensor, distances: Tensor) -> Tensor:
+        """Sorted distances; where a tiny p overflows even the nearest, large ones in the same ratios."""
+        if self.p >= 1:
+            return distances
+        ratios = exp2((keys - keys[:, :1]).double() * (1 / self.powers.steps))
+        return torch.where(distances[:, :1] > 1e280, ratios * 1e200, distances)
 
     def slack(self, columns: int) -> float:
         """A factor that covers every distance with the same key, and float64's error in a bound on one."""
@@ -102,14 +119,9 @@ def general_from(total: Any, largest: Any, log_largest: Any, powers: Any) -> tup
     """The key and distance of a pair whose `power_terms` add up to `total`."""
     log_total = log2(total.clamp(min=1.0))
     key = (log_largest * powers.steps + log_total * powers.root_steps + 0.5).floor().to(torch.int64)
-    return key.masked_fill(largest == 0.0, -(2**62)), largest * exp2(log_total * powers.root)
-
-
-def short_vector_error() -> ValueError:
-    """The error for a vector whose length has no reciprocal in float64."""
-    return ValueError(
-        "metric='cosine' needs each row to be zero or of length at least 1e-300; scale the data"
-    )
+    growth = log_total * powers.root
+    distance = (largest * exp2(growth)).where(growth < 1000.0, exp2(log_largest + growth))
+    return key.masked_fill(largest == 0.0, -(2**62)), distance
 
 
 class Points(NamedTuple):
@@ -125,8 +137,6 @@ class Points(NamedTuple):
         step = max(1, batch_elements(rows.device) // rows.shape[1])
         wide = rows.dtype == torch.float64
         lengths = torch.cat([_euclidean(part.double(), wide) for part in rows.split(step)])
-        if wide and bool(((lengths > 0) & (lengths < 1e-300)).any()):
-            raise short_vector_error()
         return Points(rows, lengths.reciprocal().masked_fill_(lengths == 0, 0.0))
 
     def take(self, which: Tensor | slice) -> "Points":
@@ -137,11 +147,6 @@ class Points(NamedTuple):
         """The float64 values that differences are taken between."""
         values = self.rows.double()
         return values if self.scales is None else values * self.scales[:, None]
-
-
-def batch_elements(device: torch.device) -> int:
-    """How many float64 values to work on at once: a cacheful on the CPU, enough to fill a GPU."""
-    return 1 << 17 if device.type == "cpu" else 1 << 24
 
 
 def measure(metric: Metric, queries: Points, rows: Points) -> tuple[Tensor, Tensor]:

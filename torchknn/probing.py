@@ -45,7 +45,9 @@ def probe(
     sizes = [int(k) for k in check_grid("ks", ks, lambda k: check_count("ks", k))]
     running: dict[str, Any] = {"engine": engine, "chunk_size": chunk_size, "progress": progress}
     target = None if device is None else check_device(device)
-    model = KNNClassifier(max(sizes), metric="cosine", temperature=temperature, device=target, **running)
+    model = KNNClassifier(
+        max(sizes), metric="cosine", weights="softmax", temperature=temperature, device=target, **running
+    )
     with torch.no_grad(), _evaluating(encoder):
         data = model.fit(_embedded(encoder, "train_loader", train_loader))._fitted()
         check_k(max(sizes), len(data.rows))
@@ -53,20 +55,19 @@ def probe(
         queries, truths = None, []
         for rows, labels in _embedded(encoder, "test_loader", test_loader):
             truths.append(places_among(data.classes, as_labels(labels, len(rows))))
-            if queries is None:
-                queries = Growing(rows.clone())
-            else:
-                queries.append(rows)
+            queries = Growing(rows.clone()) if queries is None else queries.extended(rows)
     assert queries is not None
 
     def answer(found: Found, dtype: torch.dtype) -> list[Tensor]:
         codes = data.targets.take(found.rows)
-        weights = vote.neighbor_weights(found.distances, "softmax", temperature, None, dtype)
+        weights = model._weights_of(data, found, dtype)
         assert weights is not None
         return [vote.leaders(codes[:, :k], weights[:, :k], len(data.labels), _TOP) for k in sizes]
 
     truth = np.concatenate(truths)[:, None]
-    hits = [(top.cpu().numpy() == truth) & (truth >= 0) for top in model._answer(queries.values, answer)]
+    hits = [
+        (top.cpu().numpy() == truth) & (truth >= 0) for top in model._answer(data, queries.values, answer)
+    ]
     return {
         k: (float(hit[:, 0].mean()), float(hit.any(1).mean())) for k, hit in zip(sizes, hits, strict=True)
     }

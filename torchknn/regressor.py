@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .compiling import uncompiled
 from .inputs import as_numbers, result_dtype
-from .model import KNNModel, as_sample_weight
+from .model import KNNModel, score_weights
 from .ranking import Found
 from .training import TrainingSet
 from .vote import weighted_mean
@@ -26,30 +26,29 @@ class KNNRegressor(KNNModel):
     @uncompiled
     def predict(self, X: Any = None) -> Tensor:
         """The estimate for (..., columns) `X`, or for each training row with that row left out."""
-        targets = self._fitted().targets
+        return self._estimates(self._fitted(), X)
 
+    def _estimates(self, data: TrainingSet, X: Any) -> Tensor:
         def answer(found: Found, dtype: torch.dtype) -> list[Tensor]:
-            weights = self._weights_of(found, dtype)
-            return [
-                weighted_mean(targets, found.rows, weights, torch.promote_types(dtype, result_dtype(targets)))
-            ]
+            wider = torch.promote_types(dtype, result_dtype(data.targets))
+            return [weighted_mean(data.targets, found.rows, self._weights_of(data, found, dtype), wider)]
 
-        return self._answer(X, answer)[0]
+        return self._answer(data, X, answer)[0]
 
     @uncompiled
     def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
         """R², averaged over the targets. With no arguments, that of leave-one-out."""
-        targets = self._fitted().targets
+        data = self._fitted()
+        targets = data.targets
         if y is None and X is not None:
             raise TypeError("y must hold the true targets of each query; got None")
-        predicted = self.predict(X).detach().cpu().double()
+        predicted = self._estimates(data, X).detach().cpu().double()
         truth = (targets if y is None else as_numbers("y", y)).cpu().double()
-        if truth.squeeze().shape != predicted.squeeze().shape or not truth.numel():
-            shapes = f"{tuple(predicted.shape)}, and not be empty; got {tuple(truth.shape)}"
+        if truth.squeeze().shape != predicted.squeeze().shape:
+            shapes = f"{tuple(predicted.shape)}; got {tuple(truth.shape)}"
             raise ValueError(f"y must have the shape of the predictions, {shapes}")
         truth, predicted = (values.reshape(-1, targets[0].numel()) for values in (truth, predicted))
-        given = torch.ones(len(truth)) if sample_weight is None else sample_weight
-        weights = as_sample_weight(given, len(truth)).cpu()
+        weights = score_weights(sample_weight, len(truth))
         missed = weights @ (truth - predicted) ** 2
         varied = weights @ (truth - weights @ truth / weights.sum()) ** 2
         return float(torch.where(varied > 0, 1 - missed / varied, (missed == 0).double()).mean())

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from .arithmetic import sqrt
-from .inputs import as_numbers
-from .metric import batch_elements
+from .devices import batch_elements
+from .inputs import LARGEST, as_numbers
 
 SCALES = (None, "standard", "minmax")
 
@@ -22,6 +22,7 @@ _LIMB = 2.0**28
 class Scaling(NamedTuple):
     """Maps x to (x - shift) / spread, in float64. A constant column has a spread of 1."""
 
+    kind: str
     shift: Tensor
     spread: Tensor
 
@@ -32,7 +33,7 @@ class Scaling(NamedTuple):
             ends[0], ends[1] = rows.amin(0), -rows.amax(0).double()
         ends = gather(ends).amin(0)
         low, width = ends[0].clone(), -ends[1] - ends[0]
-        unit = Scaling(low, width.masked_fill_(width == 0, 1.0))
+        unit = Scaling(kind, low, width.masked_fill_(width == 0, 1.0))
         if kind == "minmax":
             return unit
         count = gather(low.new_full((1,), len(rows))).sum(0)
@@ -50,13 +51,16 @@ class Scaling(NamedTuple):
 
         mean = mean_of(lambda values: values)
         deviation = sqrt(mean_of(lambda values: values.sub_(mean).square_())) * unit.spread
-        return Scaling(low + mean * unit.spread, deviation.masked_fill_(deviation == 0, 1.0))
+        return Scaling(kind, low + mean * unit.spread, deviation.masked_fill_(deviation == 0, 1.0))
 
     def __call__(self, values: Tensor) -> Tensor:
         """Scale values on this scaling's device; differentiable."""
         return values.to(torch.float64, copy=True).sub_(self.shift).div_(self.spread)
 
-    def rows(self, name: str, rows: Tensor) -> Tensor:
+    def to(self, device: torch.device) -> "Scaling":
+        return Scaling(self.kind, self.shift.to(device), self.spread.to(device))
+
+    def rows(self, rows: Tensor) -> Tensor:
         """Scale checked rows, with no large temporary, and check that they are still in range."""
         device = self.shift.device
         if device.type == "cpu":  # NumPy asks for huge pages, which fill several times faster
@@ -65,7 +69,10 @@ class Scaling(NamedTuple):
             scaled = self.shift.new_empty(rows.shape)
         for block in _blocks(scaled):
             scaled[block].copy_(rows[block]).sub_(self.shift).div_(self.spread)
-        return as_numbers(f"{name}, once scaled,", scaled)
+        try:
+            return as_numbers("X", scaled)
+        except ValueError:
+            raise ValueError(f"X has a value that scale={self.kind!r} takes beyond {LARGEST:g}") from None
 
 
 def _blocks(rows: Tensor) -> Iterator[slice]:

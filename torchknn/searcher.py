@@ -1,17 +1,20 @@
 """The one search: checked rows and queries in, a chunk of queries at a time through an engine."""
 
+import copy
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .devices import check_device, working_bytes
+from .devices import check_device, move, room_for, working_bytes
 from .engines.choice import Engines, without_repeats
 from .growing import Growing
 from .metric import Metric
 from .options import check_k, check_search_options
 from .ranking import Found, merge, without_own_row
+from .scaling import Scaling
 from .serial import cast, take
 
 _CACHED_CELLS = 1 << 15
@@ -39,56 +42,64 @@ class SearchOptions(NamedTuple):
         """How many of `total` queries to take at a time."""
         if self.chunk_size is not None:
             return self.chunk_size
-        fitting = max(1, 2 * working_bytes(rows.device) // (64 * k + 4 * rows.shape[1]))
+        fitting = max(1, 2 * working_bytes(rows.device) // (64 * k + rows.element_size() * rows.shape[1]))
         return fitting if self.progress is None else min(fitting, max(2048, total // 32))
 
 
 class Searcher:
-    """Rows that can grow, and the engines built on them so far. Only the rows are copied or pickled."""
+    """Rows, and the engines built on them so far. A `scaling` applies to the rows and to every query."""
 
-    def __init__(self, rows: Tensor, metric: Metric) -> None:
-        self.metric = metric
-        self._rows = Growing(rows)
+    def __init__(self, rows: Tensor, metric: Metric, scaling: Scaling | None = None) -> None:
+        self.metric, self.scaling = metric, scaling
+        with room_for(rows, rows.device), torch.inference_mode(False):
+            self._rows = Growing(self._prepared(rows, rows.device))
         self._parts: tuple[Engines, ...] = ()
 
-    def __reduce__(self) -> tuple[type, tuple[Tensor, Metric]]:
-        return Searcher, (self._rows.trimmed(), self.metric)
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_parts": ()}  # engines are rebuilt, never copied
 
     @property
     def rows(self) -> Tensor:
+        """The rows as they are searched: scaled."""
         return self._rows.values
 
-    def add(self, rows: Tensor, whole: Tensor | None = None) -> None:
-        """Append rows, or share `whole`, the caller's own result of that. Engines catch up at a search."""
-        if whole is None:
-            self._rows.append(rows)
-        else:
-            self._rows = Growing(whole)
+    def extended(self, more: Tensor, whole: Tensor | None = None) -> "Searcher":
+        """A searcher with further rows and these engines. It shares `whole`, all the rows, if it can."""
+        grown = copy.copy(self)
+        with room_for(self.rows, self.rows.device):
+            more = self._prepared(more, self.rows.device)
+            grown._rows = self._rows.extended(more) if whole is None or self.scaling else Growing(whole)
+        grown._parts = self._parts
+        return grown
 
     def search(
         self, queries: Tensor | None, k: int, options: SearchOptions, summary: Summary
     ) -> Sequence[Tensor]:
-        """The `summary` of each query's k neighbours, on the rows' device. No queries means leave-one-out."""
+        """The `summary` of each query's k neighbours, on the queries' device. None means leave-one-out."""
         check_search_options(*options)
         rows = self.rows
-        leave_one_out = queries is None
-        k = check_k(k, rows.shape[0], leave_one_out=leave_one_out)
+        k = check_k(k, rows.shape[0], leave_one_out=queries is None)
         device = rows.device if rows.is_cpu else check_device(rows.device)
-        queries = rows if queries is None else queries
-        total = queries.shape[0]
+        total = rows.shape[0] if queries is None else queries.shape[0]
         if total == 0:
             return summary(Found.nobody(0, k, device))
 
         def answer(start: int, stop: int) -> Sequence[Tensor]:
-            chunk = queries if stop - start == total else queries[start:stop]
-            chunk = chunk if chunk.device == device else chunk.to(device)
-            found, repeats = self._find(chunk, k + leave_one_out, options.engine, total - start)
-            if leave_one_out:
+            if queries is None:
+                found, repeats = self._find(rows[start:stop], k + 1, options.engine, total - start)
                 return summary(without_own_row(found if repeats is None else found.take(repeats), start))
-            parts = summary(found)
-            return parts if repeats is None else [take(part, repeats) for part in parts]
+            chunk = self._prepared(queries if stop - start == total else queries[start:stop], device)
+            found, repeats = self._find(chunk, k, options.engine, total - start)
+            parts = summary(found) if repeats is None else [take(part, repeats) for part in summary(found)]
+            return parts if queries.device == device else [part.to(queries.device) for part in parts]
 
-        return in_chunks(answer, total, options.chunk_for(total, k, rows), options.progress)
+        with nullcontext() if rows.is_cpu else room_for(rows, device):
+            return in_chunks(answer, total, options.chunk_for(total, k, rows), options.progress)
+
+    def _prepared(self, rows: Tensor, device: torch.device) -> Tensor:
+        rows = move(rows, device) if self.scaling is None else self.scaling.rows(rows)
+        self.metric.check(rows)
+        return rows
 
     def _find(self, queries: Tensor, k: int, name: str, to_come: int) -> tuple[Found, Tensor | None]:
         """The neighbours of the distinct queries and, if some repeat, the place of each query among them."""

@@ -2,13 +2,14 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from .devices import check_device
 from .options import check_k, check_search_options
 from .ranking import Found, merge
 from .searcher import Searcher, SearchOptions, Summary, in_chunks
@@ -17,18 +18,25 @@ from .searcher import Searcher, SearchOptions, Summary, in_chunks
 class Ranks:
     """A process group. Every method is collective: all the ranks call it, in the same order."""
 
-    def __init__(self, group: Any) -> None:
+    def __init__(self, group: Any, device: Any) -> None:
+        """NCCL communicates through `device` if that names a GPU, and else through the current one."""
         if not (dist.is_available() and dist.is_initialized()):
             raise ValueError("group needs torch.distributed: call init_process_group first, under torchrun")
         self.group, self.rank, self.size = group, dist.get_rank(group), dist.get_world_size(group)
         if self.rank < 0:
             raise ValueError("group does not include this process")
-        self.on_gpu = "gloo" not in str(dist.get_backend(group)) and torch.cuda.is_available()
+        self.device = torch.device("cpu")
+        if "gloo" not in str(dist.get_backend(group)) and torch.cuda.is_available():
+            self.device = torch.device("cuda", torch.cuda.current_device())
+            with suppress(ValueError):  # a bad device is reported to all the ranks later, through this one
+                if (named := check_device(device)).type == "cuda" and named.index is not None:
+                    self.device = named
 
     def share(self, value: Any) -> list[Any]:
         """Every rank's small Python value, in rank order."""
         values: list[Any] = [None] * self.size
-        dist.all_gather_object(values, value, self.group)
+        with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
+            dist.all_gather_object(values, value, self.group)
         return values
 
     def agree(self, **values: Any) -> None:
@@ -57,7 +65,7 @@ class Ranks:
 
     def gather(self, own: Tensor) -> Tensor:
         """Every rank's tensor of one shape, stacked in rank order on this one's device."""
-        sent = own.to("cuda" if self.on_gpu else "cpu").contiguous()
+        sent = own.to(self.device).contiguous()
         received = sent.new_empty((self.size, *sent.shape))
         dist.all_gather(list(received), sent, self.group)
         return received.to(own.device)

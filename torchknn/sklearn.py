@@ -126,7 +126,7 @@ class _KNeighbors(MultiOutputMixin, BaseEstimator):
 
         def summary(found: Found) -> Sequence[Tensor]:
             return count(
-                found.rows, vote.neighbor_weights(found.distances, weights, 1.0, None, torch.float64)
+                found.rows, vote.neighbor_weights(found, self._searcher.metric, weights, torch.float64)
             )
 
         return self._search(X, in_cache(summary))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Generic, TypeVar
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -93,3 +94,11 @@ class Once(Generic[Key, Made]):
     def forget(self, key: Key) -> None:
         with self._locks.setdefault(os.getpid(), threading.Lock()):
             self._made.pop(key, None)
+
+
+_writers: WeakKeyDictionary[object, dict[int, threading.Lock]] = WeakKeyDictionary()
+
+
+def writing(owner: object) -> threading.Lock:
+    """The lock that lets one thread at a time change `owner`, kept apart so that `owner` can be pickled."""
+    return _writers.setdefault(owner, {}).setdefault(os.getpid(), threading.Lock())

@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .devices import move
+from .devices import move, room_for
 from .growing import Growing
-from .labels import Labels, check_same_kind, encode, for_users
+from .labels import Labels, decode, encode, for_users, joined
 from .metric import Metric
 from .scaling import Scaling
 from .searcher import Searcher
 
 
 class TrainingSet:
-    """Rows as given, each with a target and perhaps a weight, all on one device.
+    """Rows as given, each with a target and perhaps a weight, all on one device. They never change.
 
     With `classes`, a target is a place among them. What is derived from all this (the scaled rows,
     the index, the class counts) is made on first use, and is never saved or copied.
@@ -71,20 +71,27 @@ class TrainingSet:
             self._counts = self.targets.bincount(minlength=len(self.labels))
         return self._counts
 
+    @property
+    def scale(self) -> str | None:
+        return None if self.scaling is None else self.scaling.kind
+
+    def labels_of_rows(self) -> Labels:
+        """Each row's label as users get it."""
+        return decode(self.labels, self.targets)
+
     def searcher(self, metric: Metric) -> Searcher:
-        """The search of the scaled rows under `metric`."""
+        """The search of these rows under `metric`."""
         searcher = self._searcher
-        if searcher is None or searcher.metric != metric:
-            with torch.inference_mode(False):
-                searcher = self._searcher = Searcher(self.scaled("X", self.rows), metric)
+        if searcher is None or (searcher.metric is not metric and searcher.metric != metric):
+            searcher = self._searcher = Searcher(self.rows, metric, self.scaling)
         return searcher
 
-    def scaled(self, name: str, rows: Tensor) -> Tensor:
-        """Checked rows as the search sees them."""
-        return rows if self.scaling is None else self.scaling.rows(name, rows)
-
-    def extend(self, more: "TrainingSet") -> None:
-        """Append another set's rows, keeping this set's scaling. A refusal changes nothing."""
+    def extended(self, more: "TrainingSet") -> "TrainingSet":
+        """This set followed by another's rows, with this set's scaling and index."""
+        if not len(more.rows):
+            return self
+        if not len(self.rows):
+            return more
         device = self.rows.device
         rows, targets = move(more.rows, device), more.targets.to(device)
         if targets.shape[1:] != self.targets.shape[1:]:
@@ -92,24 +99,27 @@ class TrainingSet:
                 f"y must have the shape {tuple(self.targets.shape[1:])} for each row, as it had before; "
                 f"got {tuple(targets.shape[1:])}"
             )
-        scaled = self.scaled("X", rows)
-        if self.classes is not None and more.classes is not None:
-            check_same_kind(self.classes, more.classes)
-            known = len(self.classes)
-            classes, places = encode(np.concatenate([self.classes, more.classes]))
-            renumbered = torch.from_numpy(places).to(device)
-            if known and places[known - 1] != known - 1:
-                self._targets = Growing(renumbered[self.targets])
-            self.classes, targets = classes, renumbered[targets + known]
-            self._labels = self._counts = None
-        if self._weights is None and more.weights is not None:
-            self._weights = Growing(torch.ones(len(self.rows), dtype=torch.float64, device=device))
-        if self._weights is not None:
-            self._weights.append(torch.ones(len(rows)) if more.weights is None else more.weights)
-        self._targets.append(targets)
-        self._rows.append(rows)
+        grown = TrainingSet(self.rows, self.targets, None, self.classes, self.names, self.scaling)
+        earlier, weights = self._targets, self._weights
+        with room_for(self.rows, device):
+            if self.classes is not None and more.classes is not None:
+                known = len(self.classes)
+                grown.classes, places = encode(joined([self.classes, more.classes]))
+                renumbered = torch.from_numpy(places).to(device)
+                if places[known - 1] != known - 1:
+                    earlier = Growing(renumbered[self.targets])
+                targets = renumbered[targets + known]
+            if weights is not None or more.weights is not None:
+                grown._weights = (weights or Growing(self.weights_or_ones())).extended(more.weights_or_ones())
+            grown._rows, grown._targets = self._rows.extended(rows), earlier.extended(targets)
         if self._searcher is not None:
-            self._searcher.add(scaled, self.rows if self.scaling is None else None)
+            grown._searcher = self._searcher.extended(rows, grown.rows)
+        return grown
+
+    def weights_or_ones(self) -> Tensor:
+        return (
+            self.rows.new_ones(len(self.rows), dtype=torch.float64) if self.weights is None else self.weights
+        )
 
     def weighted(self, weights: Tensor) -> "TrainingSet":
         """This set with a weight for each row."""
@@ -122,7 +132,7 @@ class TrainingSet:
         if rows is self.rows:
             return self
         weights = None if self.weights is None else self.weights.to(device)
-        scaling = None if self.scaling is None else Scaling(*(part.to(device) for part in self.scaling))
+        scaling = None if self.scaling is None else self.scaling.to(device)
         return TrainingSet(rows, self.targets.to(device), weights, self.classes, self.names, scaling)
 
     def tensors(self) -> dict[str, Tensor]:
@@ -132,7 +142,7 @@ class TrainingSet:
         if self._weights is not None:
             state["weights"] = self._weights.trimmed()
         if self.scaling is not None:
-            state |= self.scaling._asdict()
+            text["scale"], state["shift"], state["spread"] = self.scaling
         if self.classes is not None and self.classes.dtype.kind == "O":
             text["classes"] = self.classes.tolist()
         elif self.classes is not None:
@@ -143,20 +153,25 @@ class TrainingSet:
     @staticmethod
     def from_tensors(state: Mapping[str, Tensor]) -> "TrainingSet":
         """The inverse of `tensors`, sharing their memory. Raises ValueError if they do not fit together."""
-        if missing := [name for name in ("rows", "targets", "text") if name not in state]:
-            raise ValueError(f"the model's state lacks {', '.join(missing)}")
+        try:
+            return TrainingSet._from_tensors(state)
+        except KeyError as error:
+            raise ValueError(f"the model's state lacks {error}") from None
+
+    @staticmethod
+    def _from_tensors(state: Mapping[str, Tensor]) -> "TrainingSet":
         rows, targets, weights = state["rows"], state["targets"], state.get("weights")
         text = json.loads(state["text"].cpu().numpy().tobytes())
         classes = np.array(text["classes"], dtype=object) if "classes" in text else None
         if "classes" in state:
             classes = state["classes"].cpu().numpy()
-        scaling = Scaling(state["shift"], state["spread"]) if "shift" in state else None
+        scaling = Scaling(text["scale"], state["shift"], state["spread"]) if "scale" in text else None
         consistent = (
             rows.ndim == 2
             and rows.dtype in (torch.uint8, torch.float32, torch.float64)
             and targets.shape[:1] == rows.shape[:1]
             and (weights is None or weights.shape == rows.shape[:1])
-            and all(part.shape == rows.shape[1:] for part in scaling or ())
+            and all(part.shape == rows.shape[1:] for part in (scaling or ())[1:])
             and (classes is None or bool(((targets >= 0) & (targets < len(classes))).all()))
         )
         if not consistent:

@@ -92,7 +92,7 @@ def tune(
     check_k(sizes[0], fewest, leave_one_out=folds is None)
     sizes = [int(k) for k in sizes if k <= fewest - (folds is None)]
 
-    def guesses(found: Found, labels: Tensor, dtype: torch.dtype) -> list[Tensor]:
+    def guesses(found: Found, distance: Metric, labels: Tensor, dtype: torch.dtype) -> list[Tensor]:
         """The (queries, settings) classes that each weighting and k predicts."""
         neighbors, winners = take(labels, found.rows), []
         for weighting in weightings:
@@ -100,7 +100,7 @@ def tune(
             for k in reversed(sizes):
                 if callable(weighting) or k == sizes[-1]:
                     shares = vote.neighbor_weights(
-                        found.distances[:, :k], weighting, temperature, None, dtype
+                        Found(*(part[:, :k] for part in found)), distance, weighting, dtype, temperature
                     )
                 ballots = neighbors[:, :k], None if shares is None else shares[:, :k]
                 winners.append(vote.winners(*ballots, len(classes), tie_break).int())
@@ -114,15 +114,15 @@ def tune(
     right, done = np.zeros((len(scalings), len(metrics), len(weightings) * len(sizes)), np.int64), 0
     for train, test in splits:
         rows, queries = _features(table, prepare, train, test, target)
-        summary = in_cache(
-            partial(guesses, labels=torch.from_numpy(codes[train]).to(target), dtype=result_dtype(rows))
-        )
-        truth = codes[train if test is None else test]
+        labels, truth = torch.from_numpy(codes[train]).to(target), codes[train if test is None else test]
         for s, scale in enumerate(scalings):
-            scaled_rows, scaled_queries = _scaled(rows, queries, scale)
+            scaling = None if scale is None else Scaling.learn(rows, scale)
             for m, distance in enumerate(metrics):
-                (predictions,) = Searcher(scaled_rows, distance).search(
-                    scaled_queries, sizes[-1], options, summary
+                summary = in_cache(
+                    partial(guesses, distance=distance, labels=labels, dtype=result_dtype(rows))
+                )
+                (predictions,) = Searcher(rows, distance, scaling).search(
+                    queries, sizes[-1], options, summary
                 )
                 right[s, m] += (predictions.cpu().numpy() == truth[:, None]).sum(0)
                 done += len(truth)
@@ -150,10 +150,3 @@ def _features(
         return take(table, torch.from_numpy(rows).to(device))
 
     return (table, None) if test is None else (some(train), some(test))
-
-
-def _scaled(rows: Tensor, queries: Tensor | None, scale: str | None) -> tuple[Tensor, Tensor | None]:
-    if scale is None:
-        return rows, queries
-    scaling = Scaling.learn(rows, scale)
-    return scaling.rows("X", rows), None if queries is None else scaling.rows("X", queries)

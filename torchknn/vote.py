@@ -1,14 +1,17 @@
 """The one vote. Weights are float64, and each class's are added nearest first, on every device."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from .arithmetic import exp2, ordered_sum
+from .metric import Metric
 from .options import check_choice
+from .ranking import Found
 from .serial import cast, first_largest, tally
 
 Weights = str | Callable[[Tensor], Any]
@@ -23,20 +26,26 @@ def check_weights(weights: Any) -> None:
 
 
 def neighbor_weights(
-    distances: Tensor, weights: Weights, temperature: float, priors: Tensor | None, dtype: torch.dtype
+    found: Found,
+    metric: Metric,
+    weights: Weights,
+    dtype: torch.dtype,
+    temperature: float = 1.0,
+    factors: Sequence[Tensor] = (),
 ) -> Tensor | None:
     """The (queries, k) weight of each neighbour, or None if all are 1. No query's are all 0.
 
-    `priors` are the neighbours' sample and class weights. A neighbour whose prior is 0 has no say,
+    `factors` are the neighbours' sample and class weights. A neighbour for which one is 0 has no say,
     unless that is true of all k. A callable sees the distances as `dtype`.
     """
-    priors = None if priors is None else _equal_if_all_zero(priors)
+    distances = found.distances
+    priors = _equal_if_all_zero(reduce(torch.mul, map(_near_one, factors))) if factors else None
     if callable(weights):
-        shares = _called(weights, distances.to(dtype))
+        shares = _near_one(_called(weights, distances.to(dtype)))
         return _equal_if_all_zero(shares if priors is None else shares * priors)
     if weights == "uniform":
         return priors
-    distances = distances.clamp(max=1e300)
+    distances = metric.in_range(found.keys, distances).clamp(max=1e300)
     if priors is not None:
         distances = distances.masked_fill(priors == 0, 1e300)
     nearest = distances.detach().amin(1, keepdim=True)
@@ -50,6 +59,7 @@ def neighbor_weights(
 
 def winners(codes: Tensor, weights: Tensor | None, classes: int, tie_break: str) -> Tensor:
     """The winning class of each query, given its neighbours' (queries, k) class codes."""
+    check_choice("tie_break", tie_break, TIE_BREAKS)
     if codes.shape[1] == 1:
         return codes[:, 0]
     slots, width, slot_classes = _slots(codes, classes)
@@ -125,6 +135,12 @@ def _slots(codes: Tensor, classes: int) -> tuple[Tensor, int, Tensor | None]:
         return codes, classes, None
     ordered = codes.sort(1).values.contiguous()
     return torch.searchsorted(ordered, codes.contiguous()), k, ordered
+
+
+def _near_one(weights: Tensor) -> Tensor:
+    """Each query's weights divided, exactly, by a power of two near the largest, so no product overflows."""
+    exponent = weights.detach().amax(1, keepdim=True).clamp(min=1e-300).view(torch.int64) & (2047 << 52)
+    return weights / exponent.view(torch.float64)
 
 
 def _equal_if_all_zero(weights: Tensor) -> Tensor:

@@ -81,7 +81,9 @@ def _optional(module: str, extra: str, name: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise ImportError(f"reading {name} needs an extra package: pip install 'torchknn[{extra}]'") from None
+        raise ImportError(
+            f"reading {name} needs the {extra} extra: pip install {module.partition('.')[0]}"
+        ) from None
 
 
 @contextmanager

@@ -38,8 +38,6 @@ class Rows(NamedTuple):
             return plain
         scales = np.empty(count)
         spread(lambda start, stop: _scale_rows(plain, start, stop, scales), count, 1 + (1 << 20) // columns)
-        if scales.max(initial=0) > 1e300:
-            raise formulas.short_vector_error()
         return plain._replace(cosine=True, scales=scales)
 
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ...metric import batch_elements
+from ...devices import batch_elements
 from ..sampling import has_many_copies
 
 
@@ -17,7 +17,7 @@ def first_copies(rows: Tensor, k: int) -> Tensor | None:
     factors = factors.to(rows.device) | 1
     hashes = []
     for part in rows.split(step):
-        bits = part.double().view(torch.int64)
+        bits = (part.double() + 0.0).view(torch.int64)  # -0.0 becomes the 0.0 that it equals
         hashes.append(((bits ^ (bits >> 32)) * factors).sum(1))
     order = torch.cat(hashes).argsort(stable=True)
     # Equal hashes bring copies together, in row order; the values themselves decide what is a copy.

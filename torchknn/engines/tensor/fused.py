@@ -27,10 +27,10 @@ class Launch(NamedTuple):
 
 
 def launch_settings(total: str, columns: int) -> Launch:
-    """Each thread holds 32 pairs: their totals and three running values fit in its registers."""
+    """Each thread holds 32 pairs at most: their totals and three running values fit in its registers."""
     if total == "DOT":
         return Launch(total, 128, 64, min(64, max(16, 1 << (columns - 1).bit_length())), 8)
-    return Launch(total, 64, 64, 1, 4)
+    return Launch(total, 64, 64, 1, 8)
 
 
 class FusedProducts(HalfProducts):
@@ -61,6 +61,7 @@ class FusedProducts(HalfProducts):
                 GROUPS=launch.groups,
                 COLUMNS=launch.columns,
                 num_warps=launch.warps,
+                enable_fp_fusion=True,
             )
         return Bounds(least, leader, rest)
 

@@ -13,7 +13,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...metric import Metric, Points, batch_elements
+from ...devices import batch_elements
+from ...metric import Metric, Points
 from ..sampling import Frame
 from .selection import Bounds, Screen, TensorEngine
 

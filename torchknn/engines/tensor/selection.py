@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from ...devices import room_for, working_bytes
-from ...metric import Metric, Points, batch_elements, measure
+from ...devices import batch_elements, working_bytes
+from ...metric import Metric, Points, measure
 from ...ranking import Found, merge, merge_pairs
 from .copies import first_copies
 
@@ -69,18 +69,17 @@ class TensorEngine:
         raise NotImplementedError
 
     def search(self, queries: Tensor, k: int) -> Found:
-        with room_for(self.rows, queries.device):
-            _, kept, points, screen = self._build(k)
-            count, columns = points.rows.shape
-            budget = working_bytes(queries.device)
-            # Groups stay small enough that two of the k nearest seldom share one.
-            group = max(1, min(screen.group, count // (32 * k)))
-            pairs = int(budget / screen.bytes_per_pair(group))
-            tile = min(count, max(pairs // min(len(queries), 256), 32 * k * group))
-            tile = min(tile, max(1, budget // (screen.bytes_per_value * columns)))
-            tiles = list(_tiles(count, max(group, tile), group))
-            step = max(1, min(pairs // tile, budget // (8 * columns)))
-            parts = [self._search(points, screen, tiles, block, k) for block in queries.split(step)]
+        _, kept, points, screen = self._build(k)
+        count, columns = points.rows.shape
+        budget = working_bytes(queries.device)
+        # Groups stay small enough that two of the k nearest seldom share one.
+        group = max(1, min(screen.group, count // (32 * k)))
+        pairs = int(budget / screen.bytes_per_pair(group))
+        tile = min(count, max(pairs // min(len(queries), 256), 32 * k * group))
+        tile = min(tile, max(1, budget // (screen.bytes_per_value * columns)))
+        tiles = list(_tiles(count, max(group, tile), group))
+        step = max(1, min(pairs // tile, budget // (8 * columns)))
+        parts = [self._search(points, screen, tiles, block, k) for block in queries.split(step)]
         found = parts[0] if len(parts) == 1 else Found(*map(torch.cat, zip(*parts, strict=True)))
         return found if kept is None else found._replace(rows=kept[found.rows])
 
@@ -146,7 +145,7 @@ def _leaders(bounds: Bounds, owners: Tensor, groups: Tensor) -> Tensor:
 
 def _survivors(bounds: Bounds, reach: Tensor, group: int) -> Iterator[tuple[Tensor, Tensor]]:
     """The (query, row of the tile) pairs within reach and not yet measured, in batches of bounded size."""
-    step = 2 * batch_elements(reach.device)
+    step = batch_elements(reach.device)
     for owners, groups in _within(bounds.least, reach, step):
         yield owners, _leaders(bounds, owners, groups)
     if bounds.rest is None or bounds.leader is None or group == 1:
