@@ -6,10 +6,14 @@ It runs the CUDA tests and the command line, then times each workload beside pla
 
 import json
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
@@ -30,24 +34,42 @@ CONTENDERS = {
 CHECKED_QUERIES = 4
 
 
-def run_tests(rehearse: bool) -> tuple[bool, str]:
-    """Tests on "cuda" or of the screens; a rehearsal runs those of the screens alone."""
-    chosen = ["-k", "tensor_screens" if rehearse else "cuda or tensor_screens", "--maxfail=20", "--tb=line"]
-    return run_step(
-        [sys.executable, "-m", "pytest", "-q", *chosen], lambda printed: printed.splitlines()[-1], 240
+def lay_out(folder: Path) -> None:
+    """Copy the checkout into `folder` as an install would arrange it, so that it need not be installed."""
+    for source, target in (("torchknn", "torchknn"), ("data", "torchknn/data"), ("cli", "torchknn_cli")):
+        shutil.copytree(Path(__file__).parents[1] / source, folder / target)
+
+
+def run_checks(device: str, rehearse: bool) -> dict[str, tuple[bool, str]]:
+    """Whether the tests and the command line pass, and what they said."""
+    tests = ["pytest", "-q", "--maxfail=20", "--tb=line", "-k"]
+    tests += (
+        ["(cuda and not triton) or tensor_screens", "--pretend-cuda"]
+        if rehearse
+        else ["cuda or tensor_screens"]
     )
+    command = ["torchknn_cli", "eval", "--device", device, "--json"]
 
-
-def run_command_line(device: str) -> tuple[bool, str]:
-    def describe(printed: str) -> str:
+    def accuracy(printed: str) -> str:
         return "accuracy {accuracy:.3f} on {device}".format(**json.loads(printed))
 
-    return run_step([sys.executable, "-m", "cli", "eval", "--device", device, "--json"], describe, 60)
+    with tempfile.TemporaryDirectory() as folder:
+        lay_out(Path(folder))
+        return {
+            "tests": run_module(tests, folder, lambda printed: printed.splitlines()[-1], 270),
+            f"eval --device {device}": run_module(command, folder, accuracy, 60),
+        }
 
 
-def run_step(command: list[str], describe: Any, limit: int) -> tuple[bool, str]:
+def run_module(
+    arguments: list[str], folder: str, describe: Callable[[str], str], limit: int
+) -> tuple[bool, str]:
+    path = os.pathsep.join([folder, *filter(None, [os.environ.get("PYTHONPATH")])])
+    environment = os.environ | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1"}
     try:
-        done = subprocess.run(command, capture_output=True, text=True, timeout=limit)
+        done = subprocess.run(
+            [sys.executable, "-m", *arguments], env=environment, capture_output=True, text=True, timeout=limit
+        )
     except subprocess.TimeoutExpired:
         return False, f"not finished after {limit} s"
     if done.returncode:
@@ -98,7 +120,7 @@ def main(
     device, deadline = "cpu" if rehearse else "cuda", time.monotonic() + 60 * (minutes - 1)
     if rehearse:
         os.environ["TRITON_INTERPRET"] = "1"
-    steps = {"tests": run_tests(rehearse), f"eval --device {device}": run_command_line(device)}
+    steps = run_checks(device, rehearse)
     passed = all(ok for ok, _ in steps.values())
     card = "a rehearsal on the CPU" if rehearse else torch.cuda.get_device_name()
     caption = "\n".join(f"{name}: {text}" for name, (_, text) in steps.items())

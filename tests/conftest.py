@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import pretend_cuda
 import pytest
 import torch
 
@@ -8,8 +9,20 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so it is set before any import
 
 
-def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+def pytest_addoption(parser):
+    parser.addoption(
+        "--pretend-cuda", action="store_true", help="Run the CUDA tests on a stand-in for a GPU."
+    )
+
+
+@pytest.fixture(autouse=True)
+def _cuda(request, monkeypatch):
+    if not request.node.get_closest_marker("cuda") or torch.cuda.is_available():
+        yield
+    elif request.config.getoption("--pretend-cuda"):
+        with pretend_cuda.install(monkeypatch):
+            yield
+    else:
         pytest.skip("needs a CUDA device")
 
 

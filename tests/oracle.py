@@ -107,7 +107,9 @@ HARD = {
 
 def run_python(code, *, arguments=(), timeout=240, **environment):
     """Run a program in a new process, where it can import these helpers; returns what it printed."""
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | environment
+    environment = (
+        os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])} | environment
+    )
     done = subprocess.run(
         [sys.executable, "-c", code, *map(str, arguments)],
         env=environment,

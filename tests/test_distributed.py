@@ -78,8 +78,9 @@ def check_on_every_rank(store, rank):
     pair = dist.new_group([0, 2])
     if rank != 1:
         assert ShardedIndex([[rank]], pair).search([[2]], 2).indices.tolist() == [[1, 0]]
-    dist.barrier()
+    index = ShardedIndex([[rank]])
     dist.destroy_process_group()
+    assert len(index) == 3
     print("checked")
 
 

@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+import runpy
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -29,8 +30,9 @@ def test_examples(page, tmp_path, monkeypatch):
         pytest.importorskip("sklearn")
     monkeypatch.chdir(tmp_path)
     assert "assert " in code
+    Path("examples.py").write_text(code, encoding="utf-8")
     with torch.random.fork_rng(devices=[]):
-        exec(compile(code, str(page), "exec"), {"__name__": "__main__"})
+        runpy.run_path("examples.py", run_name="__main__")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")

@@ -53,13 +53,13 @@ def load_skin(*, progress: Callable[[int, int], None] | None = None) -> Dataset:
     try:
         if not path.stat().st_size:
             raise ValueError("it is empty")
-        table = np.loadtxt(path, dtype=np.uint8, ndmin=2, encoding="utf-8-sig")
-        if table.shape[1] != 4 or table[:, 3].min() < 1 or table[:, 3].max() > 2:
-            raise ValueError("each line must hold blue, green, red, and 1 or 2")
+        table = np.loadtxt(path, dtype=np.int32, ndmin=2, encoding="utf-8-sig")
+        if table.shape[1] != 4 or table[:, 3].min() < 1 or table[:, 3].max() > 2 or (table >> 8).any():
+            raise ValueError("each line must hold blue, green and red from 0 to 255, and 1 or 2")
     except ValueError as error:
         raise ValueError(f"{path} is not the skin data ({error}); delete it to download it again") from None
     labels = np.array(SKIN_CLASSES).take(2 - table[:, 3])
-    return Dataset(np.ascontiguousarray(table[:, :3]), labels, ["blue", "green", "red"])
+    return Dataset(table[:, :3].astype(np.uint8), labels, ["blue", "green", "red"])
 
 
 def data_folder() -> Path:

@@ -42,7 +42,7 @@ def knn(
 
 def _traceable(data: Any) -> Tensor:
     """Lists hold float64, which torch would round to its default dtype."""
-    return torch.as_tensor(data, dtype=torch.float64 if isinstance(data, list | tuple) else None)
+    return torch.as_tensor(data, dtype=torch.float64 if isinstance(data, (list, tuple)) else None)
 
 
 @uncompiled

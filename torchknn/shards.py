@@ -22,7 +22,9 @@ class Ranks:
         """NCCL communicates through `device` if that names a GPU, and else through the current one."""
         if not (dist.is_available() and dist.is_initialized()):
             raise ValueError("group needs torch.distributed: call init_process_group first, under torchrun")
-        self.group, self.rank, self.size = group, dist.get_rank(group), dist.get_world_size(group)
+        # Holding the group puts off its destructor, which in torch 2.6 can deadlock just after a collective.
+        self.group = dist.group.WORLD if group is None else group
+        self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
         if self.rank < 0:
             raise ValueError("group does not include this process")
         self.device = torch.device("cpu")
