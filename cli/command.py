@@ -59,6 +59,11 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
             terminal.error(describe(error))
             raise typer.Exit(1) from None
+        except RuntimeError as error:
+            if "allocate" not in str(error):  # torch's way to say that memory has run out
+                raise
+            terminal.error(describe(MemoryError()))
+            raise typer.Exit(1) from None
         finally:
             logger.removeHandler(handler)
 

@@ -54,7 +54,7 @@ def batch_elements(device: torch.device) -> int:
 
 @contextmanager
 def room_for(rows: torch.Tensor, device: torch.device) -> Iterator[None]:
-    """Explain a CUDA out-of-memory error that comes from holding or searching `rows`."""
+    """Explain an out-of-memory error that comes from holding or searching `rows`."""
     try:
         yield
     except torch.OutOfMemoryError as error:

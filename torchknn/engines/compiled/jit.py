@@ -170,7 +170,8 @@ class _Cache(FunctionCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            loaded = super().load_overload(sig, target_context)
+            # numba would first import all that compiling needs, SciPy's BLAS too; these kernels use none.
+            loaded = self._load_overload(sig, target_context)
         except Exception:
             loaded = None
             with suppress(OSError):
