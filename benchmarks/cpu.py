@@ -24,9 +24,8 @@ def run_contender(name: str, number: int, folder: Path, patience: float) -> dict
         return contenders.CPU[name](job, rows, labels)
 
     try:
-        contenders.CPU[name](job, rows[:2000], labels[:2000]).predict(
-            queries[:100]
-        )  # imports and thread pools
+        # A small job first loads the library and starts its threads.
+        contenders.CPU[name](job, rows[:2000], labels[:2000]).predict(queries[:100])
     except (ImportError, contenders.Unsuited):
         return None
     # torchknn picks its engine by the size of the job, so its answers come from the whole job.

@@ -1,5 +1,7 @@
 """Checking a contender's answers, and timing it."""
 
+import ctypes
+import gc
 import statistics
 import time
 from collections.abc import Callable
@@ -95,6 +97,8 @@ def peak_megabytes(run: Callable[[], object]) -> float | None:
         return int(Path("/proc/self/status").read_text().split(field)[1].split()[0]) / 1024
 
     try:
+        gc.collect()
+        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or memory freed by earlier runs would be reused unseen
         Path("/proc/self/clear_refs").write_text("5")
     except OSError:
         return None

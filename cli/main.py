@@ -72,8 +72,7 @@ def run() -> None:
     except KeyboardInterrupt:
         status = 130
     for stream in (sys.stdout, sys.stderr):
-        with suppress(
-            OSError, AttributeError
-        ):  # Each command has flushed its result, and reported any failure.
+        # Each command has flushed its result, and reported any failure.
+        with suppress(OSError, AttributeError):
             stream.flush()
     os._exit(status)

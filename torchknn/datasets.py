@@ -10,7 +10,6 @@ import io
 import os
 import sys
 from collections.abc import Callable
-from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
 
@@ -35,7 +34,9 @@ class Dataset(NamedTuple):
 
 def load_iris() -> Dataset:
     """Fisher's 150 irises: four float64 lengths in centimetres, and the species."""
-    text = resources.files("torchknn.data").joinpath("iris.csv").read_text(encoding="utf-8")
+    package = Path(__file__).parent  # data/ is installed inside it, and lies beside it in a checkout
+    folder = package / "data" if (package / "data").is_dir() else package.parent / "data"
+    text = (folder / "iris.csv").read_text(encoding="utf-8")
     header, *rows = (line.split(",") for line in text.splitlines())
     features = np.array([row[:-1] for row in rows], dtype=np.float64)
     return Dataset(features, np.array([row[-1] for row in rows]), header[:-1])

@@ -91,6 +91,8 @@ class Engines:
             if columns <= _TREE_COLUMNS and hope < rival and builds["tree"] < rival * _TRIAL_SHARE:
                 trial = self._trials.get(k.bit_length(), lambda _: self._try_tree(queries, k, rival / total))
                 costs["tree"] = trial * total
+                if costs["tree"] > 2 * rival:
+                    self._built.forget("tree")
         best = min(costs, key=costs.__getitem__)
         if best not in _COMPILED:
             Engines._uncompiled += each[best].build + each[best].query * len(queries)

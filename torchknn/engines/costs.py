@@ -31,16 +31,15 @@ def estimates(metric: Metric, rows: int, columns: int, k: int) -> dict[str, Cost
     improvements = k * (1 + math.log(rows / k))
     sweep = 0.07 + columns * (0.04 if general else 0.004)
     cdist = 4 + columns * (12 if general else 0.8)
-    survivors = min(rows, 15 + 2.5 * k)
-    exact = k * (200 + columns * (150 if general else 6))
-    halves = {
-        "torch-screen": Cost(6e5 + rows * columns * 20, rows * (4 + columns / 16) + 2 * exact + 20 * columns)
-    }
-    return (halves if metric.p == 2 else {}) | {
-        "direct": Cost(3e5, rows * cdist + exact),
+    surviving = min(rows, 15 + 2.5 * k) * (30 + measure + insert / 3)
+    in_torch = k * (200 + columns * (150 if general else 6))  # measuring the k best
+    costs = {
+        "direct": Cost(3e5, rows * cdist + in_torch),
         "scan": Cost(0, rows * 0.6 * measure + improvements * insert / 2),
-        "screen": Cost(
-            2e5 + rows * (55 + 0.9 * columns), rows * sweep + survivors * (30 + measure + insert / 3)
-        ),
+        "screen": Cost(2e5 + rows * (55 + 0.9 * columns), rows * sweep + surviving),
         "tree": Cost(2e5 + rows * (35 + 6 * columns), 150 + k * (40 + measure + k / 30)),
     }
+    if metric.p == 2:
+        products = rows * (4 + columns / 16)
+        costs["torch-screen"] = Cost(6e5 + rows * columns * 20, products + 2 * in_torch + 20 * columns)
+    return costs

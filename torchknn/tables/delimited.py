@@ -216,9 +216,8 @@ class _Parser:
                 and self.layout.separator == WHITESPACE
                 and len(split_line(written, " ")) < self.width
             ):
-                raise self._ragged(
-                    line + offsets[row], "fewer"
-                )  # Nothing tells which of its values is absent.
+                # Nothing tells which of its values is absent.
+                raise self._ragged(line + offsets[row], "fewer")
         return real
 
     def _ragged(self, line: int, than: str) -> ValueError:

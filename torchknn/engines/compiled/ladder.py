@@ -39,9 +39,8 @@ class Rung(NamedTuple):
 
     def nanoseconds(self, columns: int) -> float:
         """About how long a core takes to sweep one pair."""
-        return (0.04 + (AXES if self.projected else columns) * _PICOSECONDS[self.product] / 1000) * (
-            64 / PANEL
-        ) ** 0.5
+        widest = 0.04 + (AXES if self.projected else columns) * _PICOSECONDS[self.product] / 1000
+        return widest if PANEL == 64 else 2 * widest
 
 
 def rungs(metric: Metric, columns: int) -> list[Rung]:
@@ -54,13 +53,10 @@ def rungs(metric: Metric, columns: int) -> list[Rung]:
         products = [Product.FLOAT_POWERS]
     else:  # no p-norm is below the largest difference, and for large p it is hardly above
         products = [Product.BYTE_MAX, Product.FLOAT_MAX]
-    usable = [
-        p for p in products if available(p) and (columns <= _BYTE_COLUMNS or p.name.startswith("FLOAT"))
-    ]
-    projected = (
-        [Rung(usable[0], projected=True)] if metric.p == 2 and 3 * AXES <= columns <= _BYTE_COLUMNS else []
-    )
-    return projected + [Rung(product) for product in usable]
+    if columns > _BYTE_COLUMNS:
+        return [Rung(product) for product in products if product.name.startswith("FLOAT")]
+    plain = [Rung(product) for product in products if available(product)]
+    return [plain[0]._replace(projected=True), *plain] if metric.p == 2 and columns >= 3 * AXES else plain
 
 
 def build(rung: Rung, rows: Tensor, metric: Metric, points: Rows, order: np.ndarray) -> Screen | None:
@@ -98,11 +94,10 @@ def _bound(product: Product, coding: Coding, codes: Codes, metric: Metric) -> Bo
         return Bound(1.0, coding.gain, float(codes.terms.reshape(-1, TERMS, PANEL)[:, ERROR].max()), 1.0)
     if product == Product.FLOAT_POWERS:
         return Bound(metric.p, coding.gain, 2.0**-120, 0.0)
-    norm_of_ones = {Product.FLOAT_SQUARES: math.sqrt(coding.width), Product.FLOAT_SUM: coding.width}.get(
-        product, 1
-    )
+    if product == Product.FLOAT_SQUARES:
+        return Bound(2.0, coding.gain, 2.0**-50, FLOAT_ERROR * math.sqrt(coding.width))
     return Bound(
-        2.0 if product == Product.FLOAT_SQUARES else 1.0, coding.gain, 2.0**-50, FLOAT_ERROR * norm_of_ones
+        1.0, coding.gain, 2.0**-50, FLOAT_ERROR * (coding.width if product == Product.FLOAT_SUM else 1)
     )
 
 

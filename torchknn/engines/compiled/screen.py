@@ -55,14 +55,8 @@ class ScreenEngine:
 
     def _worthwhile(self, queries: int) -> list[ladder.Rung]:
         """The ladder, without a projection that so few queries would not repay."""
-        rungs = self.rungs
-        if (
-            rungs[0].projected
-            and rungs[0] not in self._screens
-            and (queries < 1500 or len(self.order) < 15_000)
-        ):
-            return rungs[1:]
-        return rungs
+        rungs, repaid = self.rungs, queries >= 1500 and len(self.order) >= 15_000
+        return rungs[1:] if rungs[0].projected and not repaid and rungs[0] not in self._screens else rungs
 
     def _build(self, rung: ladder.Rung) -> Screen | None:
         return ladder.build(rung, self.rows, self.metric, self.searched.rows, self.order)

@@ -90,10 +90,8 @@ def advance(
     for query in range(count if first == 0 else 0):
         clear(block.lists, query * size, k)
         block.state[query, _RADIUS] = block.state[query, _GUESS] = np.inf
-        block.state[query, _ERROR], block.state[query, _GAP] = (
-            query_error(coding, bound, block.codes, query),
-            0.0,
-        )
+        block.state[query, _ERROR] = query_error(coding, bound, block.codes, query)
+        block.state[query, _GAP] = 0.0
         set_limit(coding, bound, block.codes, query, np.inf, hits)
     # The rows end with one more round, in which each query takes up what it put off.
     for panel in range(first, stop + (PANEL if stop == rows else 0), PANEL):
@@ -104,9 +102,8 @@ def advance(
         for hit in range(found):  # all of a panel's rows are on their way to the cache before any is measured
             if last:
                 hits.queries[hit], hits.masks[hit] = hit, 0
-            work += (
-                _set_aside(screen, searched, block, panel, hit, hits.masks[hit] & present) / _HITS_PER_MEASURE
-            )
+            survivors = _set_aside(screen, searched, block, panel, hit, hits.masks[hit] & present)
+            work += survivors / _HITS_PER_MEASURE
         for hit in range(found):
             query, due = hits.queries[hit], hits.masks[hit]
             waiting = block.waiting[query]
@@ -127,9 +124,8 @@ def advance(
                 return work
             if last:
                 covered = block.state[query, _GUESS] * (1 + 2.0**-31)  # a tie may be a little farther
-                block.unproved[query] = (
-                    block.guessing and nth_distance(block.lists, query * size, k) > covered
-                )
+                kth = nth_distance(block.lists, query * size, k)
+                block.unproved[query] = block.guessing and kth > covered
                 write_out(block.lists, query * size, results, block.numbers[query])
     return work
 
@@ -170,10 +166,8 @@ def _set_aside(screen: Screen, searched: Searched, block: Block, panel: int, hit
     """Add a hit's rows to those waiting, the urgent ones last; its mask becomes where those start."""
     hits, query = block.hits, block.hits.queries[hit]
     before = waiting = due = block.waiting[query]
-    norm, urgent = (
-        block.codes.terms[query * TERMS + NORM],
-        block.state[query, _RADIUS] - block.state[query, _GAP],
-    )
+    norm = block.codes.terms[query * TERMS + NORM]
+    urgent = block.state[query, _RADIUS] - block.state[query, _GAP]
     while mask:
         lane = lowest_bit(mask)
         mask &= mask - 1
@@ -181,10 +175,8 @@ def _set_aside(screen: Screen, searched: Searched, block: Block, panel: int, hit
         lower = lower_bound(screen.coding, screen.bound, screen.codes, panel + lane, norm, value)
         place = waiting
         if lower > urgent:
-            block.bounds[query, place], block.rows[query, place] = (
-                block.bounds[query, due],
-                block.rows[query, due],
-            )
+            block.bounds[query, place] = block.bounds[query, due]
+            block.rows[query, place] = block.rows[query, due]
             place, due = due, due + 1
         else:
             prefetch(searched.rows, row)

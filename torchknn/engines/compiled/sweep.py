@@ -72,7 +72,7 @@ def framed(bound: Bound, radius: float) -> float:
 def set_limit(coding: Coding, bound: Bound, queries: Codes, query: int, radius: float, hits: Hits) -> None:
     """Let a query's sweeps pass only rows that may lie within `radius`: a `framed` one plus `query_error`."""
     widen = 1 + coding.epsilon
-    radius = min(radius * widen, 2.0**60)
+    radius = min(radius * widen, 2.0**62)
     if coding.product == Product.FLOAT_POWERS:
         limit = (radius**bound.p if bound.p > 1 else radius) * POWER_EXCESS + coding.width * 2.0**-120
     else:

@@ -22,9 +22,7 @@ class Tree(NamedTuple):
     order: np.ndarray  # the row at each position
     points: np.ndarray  # float64 coordinates by position, column after column, `stride` apart
     stride: int
-    links: (
-        np.ndarray
-    )  # for each child: (first position, size) of a leaf, or (node, 0); SIZE_BITS hold the size
+    links: np.ndarray  # for each child, (first position, size) of a leaf or (node, 0), split at SIZE_BITS
     boxes: np.ndarray  # for each node and column: the children's 8 least values, then their 8 greatest
     depth: int
 
