@@ -34,7 +34,7 @@ class Grid(NamedTuple):
         bits = min(len(rows).bit_length() + 16, 63 - len(rows).bit_length())
         sides = [(-side, column, 0) for column, side in enumerate(extent.tolist())]
         heapq.heapify(sides)
-        halved = []
+        halved: list[int] = []
         while sides and len(halved) < bits:
             side, column, used = heapq.heappop(sides)
             halved.append(column)
