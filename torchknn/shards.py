@@ -1,8 +1,10 @@
 """One search over rows that are spread across the ranks of a `torch.distributed` group."""
 
+import pickle
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import torch
@@ -14,6 +16,10 @@ from .options import check_k, check_search_options
 from .ranking import Found, merge
 from .searcher import Searcher, SearchOptions, Summary, in_chunks
 
+_recent: deque[Any] = deque(maxlen=4)
+"""The last collectives. If gloo's own thread were the one to free their tensors, it would need the GIL, and
+a program that ends just then would deadlock or abort."""
+
 
 class Ranks:
     """A process group. Every method is collective: all the ranks call it, in the same order."""
@@ -22,9 +28,7 @@ class Ranks:
         """NCCL communicates through `device` if that names a GPU, and else through the current one."""
         if not (dist.is_available() and dist.is_initialized()):
             raise ValueError("group needs torch.distributed: call init_process_group first, under torchrun")
-        # Holding the group puts off its destructor, which in torch 2.6 can deadlock just after a collective.
-        self.group = dist.group.WORLD if group is None else group
-        self.rank, self.size = dist.get_rank(group), dist.get_world_size(group)
+        self.group, self.rank, self.size = group, dist.get_rank(group), dist.get_world_size(group)
         if self.rank < 0:
             raise ValueError("group does not include this process")
         self.device = torch.device("cpu")
@@ -36,10 +40,10 @@ class Ranks:
 
     def share(self, value: Any) -> list[Any]:
         """Every rank's small Python value, in rank order."""
-        values: list[Any] = [None] * self.size
-        with torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext():
-            dist.all_gather_object(values, value, self.group)
-        return values
+        own = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
+        longest = int(self.gather(own.new_tensor([len(own)], dtype=torch.int64)).max())
+        padded = self.gather(torch.nn.functional.pad(own, (0, longest - len(own))))
+        return [pickle.loads(row.tobytes()) for row in padded.numpy()]
 
     def agree(self, **values: Any) -> None:
         """Raise on all the ranks if any of these differs between them."""
@@ -69,7 +73,9 @@ class Ranks:
         """Every rank's tensor of one shape, stacked in rank order on this one's device."""
         sent = own.to(self.device).contiguous()
         received = sent.new_empty((self.size, *sent.shape))
-        dist.all_gather(list(received), sent, self.group)
+        work = dist.all_gather(list(received), sent, self.group, async_op=True)
+        _recent.append(work)
+        work.wait()
         return received.to(own.device)
 
 
