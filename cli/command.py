@@ -25,6 +25,7 @@ _FLAGS = {
     "scales": "--scale",
     "engine": "--engine",
     "device": "--device",
+    "decimal": "--decimal",
     "folds": "--folds",
     "train_fraction": "--train-fraction",
 }

@@ -22,6 +22,7 @@ def evaluate(
     test: Annotated[
         str | None, option(metavar="FILE", help="Train on all of DATA, and test on this table.")
     ] = None,
+    test_sheet: Annotated[str | None, option(metavar="NAME", help="The sheet of --test's workbook.")] = None,
     folds: Folds = None,
     loo: Annotated[
         bool, option("--loo", help="Leave one out: test each row against all the others.")
@@ -36,6 +37,8 @@ def evaluate(
     methods = {"--train-fraction": train_fraction, "--test": test, "--folds": folds, "--loo": loo or None}
     if len(chosen := [flag for flag, value in methods.items() if value is not None]) > 1:
         raise ValueError(f"{' and '.join(chosen)} are different ways to test. Choose one")
+    if test_sheet is not None and test is None:
+        raise ValueError("--test-sheet needs --test, the workbook")
 
     from torchknn import evaluation
     from torchknn.tables.predictor import Predictor
@@ -51,7 +54,7 @@ def evaluate(
                 predictor = sources.saved_model(data, columns, settings, sources.MANY_QUERIES)
             else:
                 predictor = Predictor.train(examples, settings, sources.MANY_QUERIES)
-            result = evaluation.evaluate_file(predictor, str(test), columns.header, progress)
+            result = evaluation.evaluate_file(predictor, str(test), columns.hints(test_sheet), progress)
         elif loo:
             result = evaluation.evaluate_leave_one_out(examples, settings, progress)
         elif folds:

@@ -8,6 +8,7 @@ import typer
 
 if TYPE_CHECKING:
     from torchknn.tables.selection import Reading
+    from torchknn.tables.table import Hints
 
 
 def option(*flags: str, panel: str | None = None, default: str | bool = False, **details: Any) -> Any:
@@ -140,6 +141,19 @@ class Columns:
             help="Whether the first row names the columns.",
         ),
     ] = None
+    decimal: Annotated[
+        str | None,
+        option(
+            panel="Table",
+            default="detected",
+            metavar="MARK",
+            help="The decimal mark, point or comma, where numbers such as 1.234 leave a doubt.",
+        ),
+    ] = None
+    sheet: Annotated[
+        str | None,
+        option(panel="Table", metavar="NAME", help="The sheet of a workbook: a name, or a number from 1."),
+    ] = None
     rows: Annotated[
         str | None,
         option(panel="Table", metavar="START:STOP", help="Use only these rows: a Python slice, from 0."),
@@ -156,8 +170,16 @@ class Columns:
     def reading(self) -> "Reading":
         from torchknn.tables.selection import Reading
 
-        rows = None if self.rows is None else _parse_slice(self.rows)
-        return Reading(self.label, self.ignore or (), self.categorical or (), self.header, rows, self.impute)
+        values = given(self)
+        if self.rows is not None:
+            values["rows"] = _parse_slice(self.rows)
+        return Reading(**values)
+
+    def hints(self, sheet: str | None) -> "Hints":
+        """For a second table, which has its own sheet."""
+        from torchknn.tables.table import Hints
+
+        return Hints(header=self.header, decimal=self.decimal, sheet=sheet)
 
 
 @dataclass

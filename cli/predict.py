@@ -11,6 +11,7 @@ from .options import Columns, DataOrModel, Json, Picture, Search, Vote, given, o
 
 if TYPE_CHECKING:
     from torchknn.tables.predictor import Answer, Predictor
+    from torchknn.tables.table import Hints
 
 EXAMPLES = [
     "torchknn predict",
@@ -33,6 +34,9 @@ def predict(
         str | None,
         option("--input", "-i", metavar="FILE", help="Classify each row of this table; - is standard input."),
     ] = None,
+    input_sheet: Annotated[
+        str | None, option(metavar="NAME", help="The sheet of --input's workbook.")
+    ] = None,
     output: Annotated[
         str | None,
         option(
@@ -50,8 +54,9 @@ def predict(
     picture: Picture,
 ) -> None:
     """Classify new points: typed at a prompt, given with --point, or in a file."""
-    if output is not None and source is None:
-        raise ValueError("--output needs --input, the table to classify")
+    for flag, value in {"--output": output, "--input-sheet": input_sheet}.items():
+        if value is not None and source is None:
+            raise ValueError(f"{flag} needs --input, the table to classify")
     if source is not None and (points or picture.wanted):
         raise ValueError("--input cannot go with --point, --plot or --show, which are for single points")
     if source is not None and as_json and output in (None, "-"):
@@ -73,12 +78,10 @@ def predict(
     if source is None:
         _predict_points(predictor, points, as_json, picture)
     else:
-        _predict_file(predictor, source, output or "-", columns.header, as_json)
+        _predict_file(predictor, source, output or "-", columns.hints(input_sheet), as_json)
 
 
-def _predict_file(
-    predictor: "Predictor", source: str, output: str, header: bool | None, as_json: bool
-) -> None:
+def _predict_file(predictor: "Predictor", source: str, output: str, hints: "Hints", as_json: bool) -> None:
     from torchknn.tables.batch import predict_file
 
     from . import terminal
@@ -88,7 +91,7 @@ def _predict_file(
             predictor,
             source,
             output,
-            header=header,
+            hints=hints,
             progress=progress if output != "-" or not sys.stdout.isatty() else None,
         )
     terminal.notes(outcome.notes)

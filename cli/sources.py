@@ -36,7 +36,7 @@ def examples_from(data: str, columns: Columns) -> Examples:
 
 
 def saved_model(path: str, columns: Columns, settings: dict[str, Any], queries: int) -> Predictor:
-    if flags := as_arguments({**vars(columns), "header": None}):
+    if flags := as_arguments({**vars(columns), "header": None, "decimal": None}):
         raise ValueError(
             f"{flags[0]} applies to a table, and {path} is a saved model. Give it to fit instead"
         )

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tabular import PEOPLE, labels, matrix, read
+from tabular import PEOPLE, labels, matrix, read, run, write
 
 from torchknn.tables import limits
 from torchknn.tables.selection import Reading
@@ -73,6 +73,7 @@ def test_the_label_is_guessed(tmp_path, columns, label):
         ({"code": CODES, "x": X, "year": [2007, 2008] * 6}, "code"),
         ({"kind": KINDS, "x": X, "town": ["p", "q", "r"] * 4}, "town"),
         ({"sex": KINDS, "x": X, "outcome": CODES}, "outcome"),
+        ({"kids": CODES, "sex": KINDS, "x": X, "quality": [1, 2, 3, 4, 5, 6] * 2}, "quality"),
         ({"class": KINDS, "x": X, "label": CODES}, "class"),
         ({"code": CODES, "x": X, "y": X, "floor": [1, 2, 3] * 4}, "code"),
         ({"x": X, "code": CODES, "name": list("abcdefghijkl")}, "name"),
@@ -133,7 +134,7 @@ def test_text_features_are_one_hot(tmp_path):
         ("None", "is not a number"),
         ("1_0", "is not a number"),
         ("#DIV/0!", "is not a number"),
-        ('"1,5"', "is not a plain number"),
+        ('"1,5"', "does not have the decimal point"),
         ("-inf", "is infinite"),
         ("1e999", "has more digits"),
         ("9007199254740993", "has more digits"),
@@ -144,10 +145,12 @@ def test_a_stray_among_numbers_names_its_line_and_column(tmp_path, cell, reason)
         read(tmp_path, table(x=[*X[:3], cell, *X[4:]], kind=KINDS))
 
 
-@pytest.mark.parametrize("form", ["{} kg", "${}", "{}%", '"1,{:05.1f}"', '"1,2{:02.0f}"'])
-def test_dressed_numbers_are_never_categories(tmp_path, form):
+@pytest.mark.parametrize(
+    ("form", "values"), [("{} kg", X), ("${}", X), ("{}%", X), ("{}0%", CODES), ("₹{}", CODES), ("CHF {}", X)]
+)
+def test_dressed_numbers_are_never_categories(tmp_path, form, values):
     with pytest.raises(ValueError, match="line 2, column 'w'"):
-        read(tmp_path, table(w=[form.format(x) for x in X], x=X, kind=KINDS))
+        read(tmp_path, table(w=[form.format(value) for value in values], x=X, kind=KINDS))
 
 
 def test_categorical_accepts_mixed_columns(tmp_path):
@@ -174,6 +177,16 @@ def test_fill_values_and_categories_come_from_the_training_rows_alone(tmp_path):
 def test_a_mostly_empty_column_costs_no_rows(tmp_path):
     examples = read(tmp_path, table(x=X, remark=["check", "ok"] + [""] * 10, label=KINDS))
     assert len(examples) == 12 and "remark (mostly empty)" in examples.summary
+
+
+def test_a_rare_class_called_average_is_no_total(tmp_path):
+    assert len(read(tmp_path, table(x=X, label=[*KINDS[:-1], "average"]))) == 12
+
+
+def test_true_and_false_match_in_any_letter_case(tmp_path):
+    train = write(tmp_path, "member,class\nTRUE,TRUE\nFALSE,FALSE\n")
+    test = write(tmp_path, "member,class\nTrue,true\nFalse,false\n", "test.csv")
+    assert run("eval", train, "-k", 1, "--test", test, "--json").json["confusion"] == [[1, 0], [0, 1]]
 
 
 def test_no_complete_row(tmp_path):

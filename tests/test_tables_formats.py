@@ -8,7 +8,7 @@ import zipfile
 import numpy as np
 import pandas as pd
 import pytest
-from tabular import PEOPLE, labels, matrix, read, write
+from tabular import PEOPLE, labels, matrix, read, refusal, run, write
 
 from torchknn.tables import delimited, limits
 from torchknn.tables.training import read_examples
@@ -32,7 +32,6 @@ EXPORTS = {
     "no final newline": PEOPLE.rstrip(),
     "byte-order mark": PEOPLE.encode("utf-8-sig"),
     "utf-16": PEOPLE.replace(",", "\t").encode("utf-16"),
-    "utf-16 without a mark": PEOPLE.encode("utf-16-le"),
     "gzip": gzip.compress(PEOPLE.encode()),
     "decimal commas": EUROPEAN,
     "decimal commas with tabs": EUROPEAN.replace(";", "\t"),
@@ -56,6 +55,11 @@ EXPORTS = {
     "shuffled pandas index": FRAME.set_axis([40, 7, 12, 3, 99, 5]).to_csv(),
     "R write.table": '"height" "weight" "size"\n'
     + "".join(f'"{row}" {line.replace(",", " ")}\n' for row, line in enumerate(LINES, 1)),
+    "R write.table without quotes": HEADER
+    + "\n"
+    + "".join(f"{row},{line}\n" for row, line in enumerate(LINES, 1)),
+    "totals in the label column": PEOPLE + "1013,431,Total\n",
+    "totals and means": PEOPLE + "Summe,431,\nMittelwert,71.8,\n",
     "totals": PEOPLE + "Total,431,\n",
     "arff": "% people\n@RELATION p\n@attribute 'height' real\n@attribute weight numeric\n"
     "@attribute size {small, large}\n\n@data\n% rows\n" + BODY.replace("large", "'large'"),
@@ -131,6 +135,31 @@ def test_accents_anywhere_in_the_file(tmp_path, encoding, plain_rows):
     assert read(tmp_path, content.encode(encoding)).schema.classes == ["pomme", "pêche"]
 
 
+@pytest.mark.parametrize("rows", [1, 2, 20])
+@pytest.mark.parametrize("word", ["≤50K", "✓", "猫", "€", "°C", "±", "да", "Δt", "ééééé", "😀"])
+def test_symbols_are_never_garbled(tmp_path, word, rows):
+    content = "x,label\n" + f"1.5,{word}\n2.5,b\n" * rows
+    for encoding in ["utf-8", "utf-8-sig", "utf-16", "cp1252"]:
+        if (saved := content.encode(encoding, "replace")).decode(encoding) == content:
+            assert labels(read(tmp_path, saved)) == [word, "b"] * rows
+
+
+def test_comments_among_the_rows_are_counted(tmp_path):
+    examples = read(tmp_path, "class,x\na,1\n# b,2\n#####,3\n# c,4\n")
+    assert labels(examples) == ["a", "#####"]
+    assert "left out: 2 comments (starting with #)" in examples.summary
+
+
+@pytest.mark.parametrize("name", ["# of visits", "# visits"])
+def test_a_first_name_that_starts_with_a_hash(tmp_path, name):
+    assert read(tmp_path, PEOPLE.replace("height", name), ignore=[name]).schema.feature_names == ["weight"]
+
+
+def test_a_header_without_the_last_name_shifts_nothing(tmp_path):
+    examples = read(tmp_path, PEOPLE.replace(",size", ""))
+    assert (examples.schema.feature_names, matrix(examples)) == (["height", "weight"], ROWS)
+
+
 def test_composed_and_separate_accents_are_one_word(tmp_path):
     assert read(tmp_path, "x,class\n1,caf\u00e9\n2,cafe\u0301\n3,tea\n").schema.classes == ["café", "tea"]
 
@@ -171,6 +200,33 @@ def test_excel_with_a_cover_sheet_a_title_and_a_margin(tmp_path):
     examples = read_examples(tmp_path / "book.xlsx")
     assert (matrix(examples), labels(examples)) == (ROWS, SIZES)
     assert "sheet 'Cover'" in examples.summary
+
+
+def test_excel_with_a_remark_beside_the_table_and_hashes_in_it(tmp_path):
+    pytest.importorskip("openpyxl")
+    with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
+        FRAME.assign(id=[f"# {row}" for row in range(6)])[["id", *FRAME]].to_excel(book, index=False)
+        book.sheets["Sheet1"]["F3"] = "check this"
+    examples = read_examples(tmp_path / "book.xlsx")
+    assert (matrix(examples), labels(examples)) == (ROWS, SIZES)
+
+
+def test_sheets_are_chosen_by_name_or_number(tmp_path):
+    pytest.importorskip("openpyxl")
+    path = tmp_path / "book.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame({"Column": list(FRAME), "Meaning": ["cm", "kg", "fit"]}).to_excel(
+            book, sheet_name="Readme"
+        )
+        FRAME.to_excel(book, sheet_name="Train", index=False)
+        FRAME[2:4].to_excel(book, sheet_name="Test", index=False)
+    assert "(sheet 'Readme', one of 3)" in refusal("eval", path, "--label", "size")
+    assert "one of: Readme, Train, Test" in refusal("eval", path, "--sheet", "Data")
+    assert "not an .xlsx workbook" in refusal("eval", write(tmp_path, PEOPLE), "--sheet", "Data")
+    result = run("eval", path, "-k", 1, "--sheet", "train", "--test", path, "--test-sheet", 3, "--json").json
+    assert (result["n_train"], result["n_test"]) == (6, 2)
+    written = run("predict", path, "-k", 1, "--sheet", 2, "--input", path, "--input-sheet", "Test").out
+    assert written.splitlines()[1:] == ["155.5,51,small,small,0,1", "181.5,90,large,large,1,0"]
 
 
 def test_parquet_with_an_index_and_gaps(tmp_path):
@@ -223,6 +279,8 @@ BAD_FILES = {
     "line 4 has fewer values": PEOPLE.replace(",51", "").replace(",", " "),
     "line 7: a quotation mark is never closed": PEOPLE.replace("188.5,92,large", '188.5,92,"large'),
     "is not a table": bytes(range(256)) * 4,
+    "UTF-16 with a byte-order mark": PEOPLE.encode("utf-16-le"),
+    "Add the missing name": "income,class\n850,a,2\n2400,b,1\n",
     "cut short": gzip.compress(PEOPLE.encode())[:-12],
     "mixes text encodings": ("x,y\n" + "1,é\n" * 40_000).encode() + "2,é\n".encode("cp1252"),
     "old or encrypted Excel": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",

@@ -22,6 +22,7 @@ from .tables.predictor import Predictor, as_array, new_model, settings_of
 from .tables.queries import Queries, match_columns
 from .tables.schema import places_in, sorted_words
 from .tables.selection import label_words
+from .tables.table import Hints
 from .tables.training import read_columns
 from .tables.wording import counted, listed
 from .tuning import Tuning, tune
@@ -166,14 +167,14 @@ def _evaluate(
 def evaluate_file(
     predictor: Predictor,
     path: str | os.PathLike[str],
-    header: bool | None = None,
+    hints: Hints | None = None,
     progress: Progress | None = None,
 ) -> Evaluation:
     """Test on another table. Its rows with no label, or a gap that the model cannot fill, are left out."""
     from .tables.formats import open_table
 
     schema = predictor.schema
-    with open_table(path, header, schema.feature_names) as table:
+    with open_table(path, hints, schema.feature_names) as table:
         *positions, label = match_columns(schema, table, labelled=True)
         text = [at for at, feature in zip(positions, schema.features, strict=True) if feature.categories]
         lines, columns = read_columns(table, table.blocks({label, *text}, False), [*positions, label])

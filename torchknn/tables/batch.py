@@ -12,7 +12,7 @@ from .formats import open_table
 from .overwriting import refuse_overwrite
 from .predictor import Predictor
 from .queries import Queries, match_columns
-from .table import Table
+from .table import Hints, Table
 from .writing import separator_for, table_writer
 
 _RESULT_CELLS = 1 << 22  # rows at a time, times the widest of their matrix, neighbours and probabilities
@@ -29,7 +29,7 @@ def predict_file(
     source: str | os.PathLike[str],
     output: str | os.PathLike[str],
     *,
-    header: bool | None = None,
+    hints: Hints | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Outcome:
     """Write each row of `source` to `output`, with its prediction and the classes' probabilities.
@@ -41,11 +41,11 @@ def predict_file(
     shown = schema.classes if len(schema.classes) <= limits.CLASSES_IN_FULL else []
     step = max(_RESULT_CELLS // max(schema.offsets[-1], predictor.model.k, len(shown)), 1)
     rows = classified = 0
-    with open_table(source, header, schema.feature_names) as table:
+    with open_table(source, hints, schema.feature_names) as table:
         positions = match_columns(schema, table)
         queries = Queries(schema, table, positions)
         separator = separator_for(output, table.separator)
-        decimal = table.decimal if separator != "," else "."
+        decimal = table.notation.decimal if table.notation.known and separator != "," else "."
         with table_writer(output, separator) as write:
             write(
                 [
@@ -68,9 +68,7 @@ def predict_file(
                     progress(round(1000 * block.done), 1000)
             if rows and not classified:
                 raise ValueError(f"no row of {table.name} can be classified: {'; '.join(queries.notes)}")
-    notes = [f"left out of {table.name}: {', '.join(table.left_out)}"] if table.left_out else []
-    if not shown:
-        notes.append(f"probabilities are not written for over {limits.CLASSES_IN_FULL:,} classes")
+    notes = [] if shown else [f"probabilities are not written for over {limits.CLASSES_IN_FULL:,} classes"]
     return Outcome(rows, classified, queries.notes + notes)
 
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .cells import MISSING, MISSING_NUMBERS, all_cleaned, is_vast, narrowed, spelt, to_numbers
+from .cells import MISSING, MISSING_NUMBERS, all_cleaned, narrowed, spelt
+from .numerals import Notation, is_vast, to_numbers
 
 
 @dataclass(frozen=True)
@@ -58,11 +59,11 @@ class Column:
         """The column as its distinct words."""
         return self._of_words(self.name, self.values) if self.words is None else self
 
-    def as_numbers(self, decimal: str) -> tuple["Column", np.ndarray]:
+    def as_numbers(self, notation: Notation) -> tuple["Column", np.ndarray]:
         """The column as numbers, and a mask of the rows whose words are no usable number (and become NaN)."""
         if self.words is None:
             return self, np.zeros(len(self.values), dtype=bool)
-        numbers = to_numbers(self.words, decimal)
+        numbers = to_numbers(self.words, notation)
         stray = np.isnan(numbers)
         stray[stray] = [self.words[place] not in MISSING_NUMBERS for place in np.flatnonzero(stray).tolist()]
         return Column(self.name, narrowed(self.mapped(numbers, np.nan))), self.mapped(stray, False)

@@ -1,6 +1,7 @@
 """Text tables, in blocks of bounded size."""
 
 import io
+import math
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -13,9 +14,10 @@ import pandas as pd
 
 from . import limits
 from .arff import arff_layout, is_arff
-from .cells import MISSING_NUMBERS, is_vast
+from .cells import MISSING_NUMBERS
 from .layout import WHITESPACE, Layout, comment_pattern, find_layout, split_line
-from .table import Block, Table
+from .numerals import is_vast
+from .table import Block, Hints, Table
 from .wording import counted
 
 BLOCK_CHARACTERS = 1 << 20
@@ -23,16 +25,16 @@ _BLOCK_ROWS = 4000  # at least, or the cost of each column of a wide table would
 # Before 3.1, pandas rounds the last digit of a float wrongly unless it is asked not to.
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 _EXACT_FLOATS = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 
 
 def text_table(
     name: str,
     file: IO[bytes],
     done: Callable[[], float],
-    header: bool | None,
+    hints: Hints,
     expected: Collection[str],
-    separator: str | None = None,
+    sheet_width: int = 0,
 ) -> Table:
     """A seekable file of delimited text or ARFF. `done()` tells how much of it has been read."""
     opened = partial(_decoded, name, file, _encoding(name, file))
@@ -42,7 +44,10 @@ def text_table(
             text.seek(0)
             layout, nominal = arff_layout(name, text)
         else:
-            layout, nominal = find_layout(name, lines, header, expected, separator), frozenset()
+            layout, nominal = find_layout(name, lines, hints, expected, sheet_width), frozenset()
+
+    titles = [f"{counted(layout.titles, 'line')} above the table"] if layout.titles else []
+    left_out = list(titles)
 
     def blocks(as_written: Collection[int], keep_empty: bool) -> Iterator[Block]:
         parser = _Parser(name, layout, {*as_written, *layout.text_columns}, keep_empty)
@@ -59,6 +64,9 @@ def text_table(
                     piece += more
                 line += piece.count("\n")
                 yield Block(*rows, done())
+        if parser.commented:
+            comments = f"{counted(parser.commented, 'comment')} (starting with {layout.comment})"
+            left_out[:] = [*titles, comments]
 
     last = len(layout.header) - 1
     return Table(
@@ -66,10 +74,10 @@ def text_table(
         layout.header,
         blocks,
         layout.separator,
-        layout.decimal,
+        layout.notation,
         categorical=nominal,
         label=last if last in nominal else None,
-        left_out=[f"{counted(layout.titles, 'line')} above the table"] if layout.titles else [],
+        left_out=left_out,
     )
 
 
@@ -83,7 +91,9 @@ def _encoding(name: str, file: IO[bytes]) -> str:
             return "utf_8"
     while piece[-1] > 127 and (more := file.read(2)):  # End on a whole character.
         piece += more
-    match = from_bytes(piece, cp_isolation=_ENCODINGS, threshold=1.0).best()
+    # The library's own ranking is made for prose: in a table it takes UTF-8's `≤50K` for Windows-1252.
+    matches = from_bytes(piece, cp_isolation=_ENCODINGS, threshold=math.inf)
+    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
     if match is None:
         raise _not_text(name)
     return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
@@ -91,7 +101,8 @@ def _encoding(name: str, file: IO[bytes]) -> str:
 
 def _not_text(name: str) -> ValueError:
     return ValueError(
-        f"{name} is not a table: it is not text in UTF-8, UTF-16 or Windows-1252, nor .xlsx, Parquet or .npz"
+        f"{name} is not a table: it is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark, "
+        "nor .xlsx, Parquet or .npz"
     )
 
 
@@ -147,13 +158,16 @@ class _Parser:
         self.as_written = as_written | set(range(self.width, self.fields))
         self.padding = " " if keep_empty and layout.separator != WHITESPACE else f' \t"{layout.separator}'
         self.trouble = 0  # the line at which parsing last failed
+        self.commented = 0  # lines among the rows
         # A quoted cell is matched first, so that a line inside it is never taken for a comment.
         quoted = rf"(?<![^{layout.separator}\n]){layout.quote}(?:[^{layout.quote}]|{layout.quote * 2})*+"
         self.comments = re.compile(f"({quoted})|{comment_pattern(layout.comment, layout.separator)}", re.M)
 
     def parse(self, text: str, line: int) -> tuple[np.ndarray, list[np.ndarray]] | None:
         """The line numbers and columns of the rows in `text`; None if it ends inside a quoted cell."""
+        commented = 0
         if self.layout.comment in text:
+            commented = self.comments.findall(text).count("")
             text = self.comments.sub(lambda match: match[1] or "", text)
         text = text.replace("\0", "").removesuffix("\x1a").removesuffix("\n") + "\n"
         try:
@@ -175,6 +189,7 @@ class _Parser:
             for row in np.flatnonzero(spare != ""):
                 if spare[row].strip():
                     raise self._ragged(line + offsets[row], "more")
+        self.commented += commented
         rows = self._real_rows(text, line, offsets, columns[self.width - 1])
         return line + offsets[rows], [cells[rows] for cells in columns[: self.width]]
 
@@ -193,7 +208,7 @@ class _Parser:
             keep_default_na=False,
             skip_blank_lines=False,
             skipinitialspace=True,
-            decimal=layout.decimal,
+            decimal=layout.notation.decimal,
             quotechar=layout.quote,
             escapechar=layout.escape,
             low_memory=False,

@@ -21,20 +21,20 @@ import numpy as np
 
 from .cells import spelt
 from .delimited import text_table
-from .table import Block, Table, check_width
+from .table import Block, Hints, Table, check_width, find_named
 
 _BLOCK_CELLS = 1 << 21
 
 
 @contextmanager
 def open_table(
-    path: str | os.PathLike[str], header: bool | None = None, expected: Collection[str] = ()
+    path: str | os.PathLike[str], hints: Hints | None = None, expected: Collection[str] = ()
 ) -> Iterator[Table]:
     """Open a file, or standard input for `-`.
 
-    `header` says whether a text table or sheet has one. By default that is judged from its first rows,
-    with the help of any column names that are `expected`.
+    Any column names that are `expected` help to tell whether a text table or sheet has a header.
     """
+    hints = hints or Hints()
     name = "standard input" if path == "-" else os.fspath(path)
     with ExitStack() as stack:
         raw = sys.stdin.buffer if path == "-" else stack.enter_context(open(path, "rb"))
@@ -47,10 +47,12 @@ def open_table(
                 file = cast(IO[bytes], stack.enter_context(gzip.GzipFile(fileobj=raw, mode="rb")))
             start = _start(file)
             members = zipfile.ZipFile(file).namelist() if start.startswith(b"PK\x03\x04") else []
+            if hints.sheet is not None and "xl/workbook.xml" not in members:
+                raise ValueError(f"{name} is not an .xlsx workbook, so it has no sheet {hints.sheet!r}")
             if start.startswith(b"PAR1"):
                 yield _parquet(name, file)
             elif "xl/workbook.xml" in members:
-                yield _workbook(name, file, stack, header, expected)
+                yield _workbook(name, file, stack, hints, expected)
             elif start.startswith(b"\x93NUMPY") or any(member.endswith(".npy") for member in members):
                 yield _arrays(name, file)
             elif members:
@@ -60,7 +62,7 @@ def open_table(
             elif start.startswith(b"\xd0\xcf\x11\xe0"):
                 raise ValueError(f"{name} is an old or encrypted Excel file. Save it as .xlsx or CSV")
             else:
-                yield text_table(name, file, done, header, expected)
+                yield text_table(name, file, done, hints, expected)
         except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
             raise ValueError(f"{name} is damaged or cut short: {error}") from None
 
@@ -97,34 +99,49 @@ def _reading(name: str, kind: str) -> Iterator[None]:
         raise ValueError(f"{name} cannot be read as {kind}: {error}") from None
 
 
-def _workbook(
-    name: str, file: IO[bytes], stack: ExitStack, header: bool | None, expected: Collection[str]
-) -> Table:
-    """The first visible sheet with a table, by way of text: sheets have titles and gaps just as text has."""
+def _workbook(name: str, file: IO[bytes], stack: ExitStack, hints: Hints, expected: Collection[str]) -> Table:
+    """One visible sheet, by way of text: sheets have titles and gaps just as text has."""
     openpyxl = _optional("openpyxl", "excel", name)
     text = stack.enter_context(tempfile.TemporaryFile("w+", encoding="utf-8-sig", newline=""))  # noqa: SIM115
-    with _reading(name, "an Excel workbook"), warnings.catch_warnings(action="ignore", category=UserWarning):
+    with _reading_workbook(name):
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         widths = {
-            sheet: [len(cells) for cells in islice(_sheet_rows(sheet), 100) if cells]
+            sheet.title: [len(cells) for cells in islice(_sheet_rows(sheet), 100) if cells]
             for sheet in book.worksheets
             if sheet.sheet_state == "visible"
         }
         # A cover sheet has a line or two, or a single column.
-        used = max(
-            widths, key=lambda sheet: (sum(width > 1 for width in widths[sheet]) > 2, bool(widths[sheet]))
-        )
-        writer = csv.writer(text, lineterminator="\n")
-        gap = 0
-        for cells in _sheet_rows(used):
-            if cells:
-                writer.writerows([[""]] * gap + [cells])
-            gap = 0 if cells else gap + 1
-    text.flush()
+        used = max(widths, key=lambda title: (sum(w > 1 for w in widths[title]) > 2, bool(widths[title])))
+    if hints.sheet is not None:
+        used = list(widths)[find_named(list(widths), hints.sheet, f"{name} has no sheet {hints.sheet!r}")]
+    with _reading_workbook(name):
+        width = _copy_sheet(book[used], text)
+    others = [f"sheet {title!r}" for title in widths if widths[title] and title != used]
+    if others:
+        name += f" (sheet {used!r}, one of {len(others) + 1})"
     copy = cast(IO[bytes], text.buffer)
-    table = text_table(name, copy, _share_read(copy), header, expected, separator=",")
-    others = [f"sheet {sheet.title!r}" for sheet in widths if widths[sheet] and sheet is not used]
+    # A sheet's numbers have been copied with points, whatever mark its user sees.
+    hints = Hints(header=hints.header, decimal="point" if hints.decimal == "point" else None)
+    table = text_table(name, copy, _share_read(copy), hints, expected, width)
     return replace(table, unit="row", left_out=table.left_out + others)
+
+
+@contextmanager
+def _reading_workbook(name: str) -> Iterator[None]:
+    with _reading(name, "an Excel workbook"), warnings.catch_warnings(action="ignore", category=UserWarning):
+        yield
+
+
+def _copy_sheet(sheet: Any, text: IO[str]) -> int:
+    """Write a sheet as CSV, and give its width. In quotes, a cell that starts with # is no comment."""
+    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
+    gap = width = 0
+    for cells in _sheet_rows(sheet):
+        if cells:
+            writer.writerows([[""]] * gap + [cells])
+        gap, width = 0 if cells else gap + 1, max(width, len(cells))
+    text.flush()
+    return width
 
 
 def _sheet_rows(sheet: Any) -> Iterator[list[str]]:

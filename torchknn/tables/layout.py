@@ -5,17 +5,17 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
-from .cells import MISSING_NUMBERS, NUMBER, folded, is_number
+from .cells import MISSING_NUMBERS, folded
+from .numerals import Notation, find_notation, is_number, is_numeral
 from .roles import is_label_name
-from .table import check_width
+from .table import Hints, check_width
 
 WHITESPACE = " "
 _SEPARATORS = ("\t", ";", ",", "|", WHITESPACE)  # in order of preference
-_THOUSANDS = re.compile(r"[+-]?[1-9][0-9]{0,2},[0-9]{3}")
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Layout:
     header: list[str]  # an empty string for each column with no name
     start: int  # lines before the first row
     separator: str
-    decimal: str = "."
+    notation: Notation = field(default_factory=Notation)
     text_columns: Collection[int] = ()
     most_fields: int = 0  # in any row seen, counting empty ones at its end
     titles: int = 0  # lines left out above the table
@@ -43,10 +43,10 @@ class _Record(NamedTuple):
 
 
 def comment_pattern(mark: str, separator: str) -> str:
-    """A comment line. `#ff0000,1,2` and `#,name,size` are rows, so `#` needs a space or no separator."""
+    """A comment line. `#ff0000,1,2`, `#,name,size` and `# of rooms,size` are not, as they have cells."""
     if mark != "#" or separator == WHITESPACE:
         return rf"^ *{mark}.*"
-    return rf"^#(?:[ #].*|[^{separator}\n]*$)"
+    return rf"^#+(?: (?!of ).*|[^{separator}\n]*$)"
 
 
 def split_line(line: str, separator: str) -> list[str]:
@@ -54,10 +54,14 @@ def split_line(line: str, separator: str) -> list[str]:
 
 
 def find_layout(
-    name: str, lines: list[str], header: bool | None, expected: Collection[str], separator: str | None = None
+    name: str, lines: list[str], hints: Hints, expected: Collection[str], sheet_width: int = 0
 ) -> Layout:
-    """Judge a file by its first `lines`. A first row with one of the `expected` names is a header."""
-    separator = separator or max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
+    """Judge a file by its first `lines`. A first row with one of the `expected` names is a header.
+
+    A spreadsheet that has been copied to CSV has a `sheet_width`: its cells are never out of line.
+    """
+    header = hints.header
+    separator = "," if sheet_width else max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
     if not _fit(lines, separator):
         separator = ","
     records = _records(lines, separator)
@@ -73,24 +77,24 @@ def find_layout(
         names = records[heading].cells
     else:
         names = sample.commented_header(lines[:start]) if header is not False else []
-    # R names its rows but not their column, so its header is one short.
-    if len(names) == sample.width - 1 and sample.width - 1 in sample.used and _distinct_starts(rows):
+    one_short = 0 < len(names) == sample.width - 1 and sample.width - 1 in sample.used
+    if one_short and not sheet_width and _starts_with_row_names(name, rows, lines):
         names = ["", *names]
-    width = max((column + 1 for column in sample.used if column < sample.width), default=0)
+    width = sheet_width or max((column + 1 for column in sample.used if column < sample.width), default=0)
     names = names + [""] * (width - len(names))
     while len(names) > width and not names[-1]:
         names.pop()
-    decimal = _decimal_mark(rows, separator)
+    notation = find_notation((cell for row in rows for cell in row.cells), separator, hints.decimal)
     text_columns = {
         column
         for row in rows
         for column, cell in enumerate(row.cells)
-        if cell not in MISSING_NUMBERS and not NUMBER[decimal].fullmatch(cell)
+        if cell not in MISSING_NUMBERS and not is_number(cell, notation.decimal)
     }
     if first == 0 and separator != WHITESPACE:
         start = 0  # Rows of empty cells at the top are rows too.
     most_fields = max((len(row.cells) for row in rows), default=0)
-    return Layout(names, start, separator, decimal, text_columns, most_fields, titles)
+    return Layout(names, start, separator, notation, text_columns, most_fields, titles)
 
 
 class _Sample:
@@ -106,7 +110,7 @@ class _Sample:
         for record in body[-50:]:
             for column, cell in enumerate(record.cells):
                 if cell not in MISSING_NUMBERS:
-                    lead[column] += 1 if is_number(cell) else -1
+                    lead[column] += 1 if is_numeral(cell) else -1
         self.numeric = {column for column, numbers in lead.items() if numbers >= 0}
         self.filled = max(record.filled for record in body)
 
@@ -138,7 +142,7 @@ class _Sample:
         cells = [
             cell for at, cell in enumerate(record.cells) if at in self.numeric and cell not in MISSING_NUMBERS
         ]
-        numbers = sum(map(is_number, cells))
+        numbers = sum(map(is_numeral, cells))
         return numbers, len(cells) - numbers
 
     def _is_full(self, record: _Record) -> bool:
@@ -156,7 +160,7 @@ class _Sample:
 
     def _is_title(self, record: _Record) -> bool:
         lead = record.cells[0]
-        is_word = lead not in MISSING_NUMBERS and not is_number(lead)
+        is_word = lead not in MISSING_NUMBERS and not is_numeral(lead)
         return is_word and (record.filled == 1 or len(record.cells) != self.width)
 
     def _names_columns(self, name: str, at: int, expected: set[str]) -> bool:
@@ -165,7 +169,7 @@ class _Sample:
         below = [record.cells for record in self.records[at + 1 :] if len(record.cells) >= len(cells)]
         if (expected and expected <= set(map(folded, cells))) or _heads_row_numbers(cells, below):
             return True
-        numbers = {at: cell for at, cell in enumerate(cells) if is_number(cell)}
+        numbers = {at: cell for at, cell in enumerate(cells) if is_numeral(cell)}
         words = {
             at: cell for at, cell in enumerate(cells) if at not in numbers and cell not in MISSING_NUMBERS
         }
@@ -207,9 +211,11 @@ def _heads_row_numbers(cells: list[str], below: list[list[str]]) -> bool:
     starts = [row[0] for row in below]
     if cells[0] or not starts or not all(map(str.isdecimal, starts)) or len(set(starts)) < len(starts):
         return False
-    return cells[1:2] == ["0"] or list(map(int, starts)) in (
-        list(range(first, first + len(starts))) for first in (0, 1)
-    )
+    return cells[1:2] == ["0"] or _are_row_numbers(starts)
+
+
+def _are_row_numbers(cells: list[str]) -> bool:
+    return any(cells == [str(first + row) for row in range(len(cells))] for first in (0, 1))
 
 
 def _records(lines: Sequence[str], separator: str) -> list[_Record]:
@@ -252,15 +258,18 @@ def _fit(lines: list[str], separator: str) -> float:
     return agreeing / len(records) + numbers / 4 - joined / max(len(cells), 1)
 
 
-def _distinct_starts(rows: list[_Record]) -> bool:
-    return len({row.cells[0] for row in rows}) == len(rows)
-
-
-def _decimal_mark(rows: list[_Record], separator: str) -> str:
-    """The comma if numbers have it. `1,234` alone may mean thousands, except between semicolons."""
-    commas = [cell for row in rows for cell in row.cells if "," in cell and is_number(cell, ",")]
-    if not commas:
-        return "."
-    points = sum("." in cell and is_number(cell, ".") for row in rows for cell in row.cells)
-    sure = sum(not _THOUSANDS.fullmatch(cell) for cell in commas)
-    return "," if (sure and len(commas) > points) or (separator == ";" and not points) else "."
+def _starts_with_row_names(name: str, rows: list[_Record], lines: list[str]) -> bool:
+    """Whether a header that is one name short is R's, which names its rows but not their column."""
+    starts = [row.cells[0] for row in rows]
+    if len(set(starts)) < len(starts):
+        return False
+    if lines[rows[0].start].lstrip().startswith('"') or not any(map(is_numeral, starts)):
+        return True
+    if not all(map(str.isdecimal, starts)):
+        return False
+    if _are_row_numbers(starts):
+        return True
+    raise ValueError(
+        f"{name} has one more column than its header names, and the first may hold row names or values. "
+        "Add the missing name to the header"
+    )

@@ -13,8 +13,9 @@ from ..classifier import KNNClassifier
 from ..devices import resolve_device
 from ..options import check_k
 from ..saving import load
-from .cells import EXACT_INTEGERS, spelt
+from .cells import spelt
 from .examples import Examples
+from .numerals import EXACT_INTEGERS
 from .schema import Feature, Schema, numeric_values
 from .table import unnamed
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .cells import MISSING, MISSING_NUMBERS, cleaned, folded, is_number, to_number, why_not_a_number
+from .cells import MISSING, MISSING_NUMBERS, cleaned, folded
 from .columns import Column
+from .numerals import Notation, is_number, to_number, why_not_a_number
 from .schema import Feature, Schema, places_in
 from .table import Table
 from .wording import counted, listed, shortened
@@ -80,7 +81,7 @@ class Queries:
         strays, gaps, unseen = (np.zeros(len(lines), dtype=bool) for _ in range(3))
         for feature, written, at in zip(self.schema.features, columns, self.positions, strict=True):
             if feature.categories is None:
-                column, odd = written.as_numbers(self.table.decimal)
+                column, odd = written.as_numbers(self.table.notation)
                 strays |= odd
             else:
                 column = written.as_words()
@@ -89,7 +90,7 @@ class Queries:
             tally = self.strays if feature.categories is None else self.unseen
             if not tally.first and odd.any():
                 word = written.word(row := int(odd.argmax()))
-                why = why_not_a_number(word, self.table.decimal) if tally is self.strays else "is new"
+                why = why_not_a_number(word, self.table.notation) if tally is self.strays else "is new"
                 tally.first = f"{self.table.where(lines[row], at)}: {shortened(word)!r} {why}"
             if feature.fill is None and (missing := column.missing & ~odd).any():
                 gaps |= missing
@@ -108,11 +109,14 @@ class Queries:
             (self.gaps, "not classified, for a missing value; training with --impute would fill it"),
             (self.unseen, "classified with a category that no training row has"),
         ]
-        return [
+        notes = [
             f"{counted(tally.rows, 'row')} {what} (see {tally.first})"
             for tally, what in troubles
             if tally.rows
         ]
+        if self.table.left_out:
+            notes.append(f"left out of {self.table.name}: {', '.join(self.table.left_out)}")
+        return notes
 
 
 def parse_point(schema: Schema, text: str) -> np.ndarray:
@@ -145,10 +149,11 @@ def _one_cell(feature: Feature, word: str) -> Column:
     if missing and feature.fill is None:
         raise ValueError(f"{feature.name} needs a value")
     if feature.categories is None:
-        decimal = "," if is_number(word, ",") else "."
-        value = to_number(word, decimal)
+        notation = Notation("," if is_number(word, ",") else ".")
+        value = np.nan if " " in word else to_number(word, notation)  # A space may stand for a lost comma.
         if np.isnan(value) and not missing:
-            raise ValueError(f"{feature.name}: {shortened(word)!r} {why_not_a_number(word, decimal)}")
+            why = "is not one number" if " " in word else why_not_a_number(word, notation)
+            raise ValueError(f"{feature.name}: {shortened(word)!r} {why}")
         return Column(feature.name, np.array([value]))
     place = places_in(feature.categories, [word])[0]
     if place < 0 and not missing:

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .cells import MISSING_NUMBERS, is_number
+from .cells import MISSING_NUMBERS
 from .columns import Column
+from .numerals import is_number
 from .table import Table
 from .wording import counted, listed
 
@@ -19,7 +20,8 @@ _ID_WORDS = {"id", "uuid", "guid"}
 _ROW_NAMES = re.compile(
     r"unnamed: \d+(\.\d+)?|__index_level_\d+__|row[ ._]?names?|id[ ._]?(number|no)\.?", re.I
 )
-_DRESSED = re.compile(r"[+-]?([$€£¥]?) ?[+-]?[0-9][0-9.,'\s]{0,40}?( ?[^\d\s.,'][^\d]{0,9})?")
+_MONEY = r"[A-Z]{0,2}[$£¥\u20a0-\u20c0]|CHF|EUR|GBP|USD|Rs\.?|kr\.?"
+_DRESSED = re.compile(rf"[+-]?({_MONEY})?\s?[+-]?[0-9][0-9.,'\s]{{0,40}}?(\s?[^\d\s.,'][^\d]{{0,9}})?")
 _DOTTED = re.compile(r"[0-9]+(\.[0-9]+){2,}")  # a date, a version or an address
 _COUNTER_NAMES = re.compile(r"index|idx|row|#|no\.?|nr\.?|(row|serial)[ ._]?(number|num|no)\.?", re.I)
 
@@ -40,9 +42,11 @@ def is_dressed_number(column: Column) -> bool:
     if words and all(is_number(word, ".") for word in words):  # with too many digits to be read
         return True
     found = [match for word in words if (match := _DRESSED.fullmatch(word)) and not _DOTTED.fullmatch(word)]
-    units = {(match[1], (match[2] or "").strip()) for match in found if not is_number(match[0], ".")}
+    units = {(match[1] or "") + (match[2] or "").strip() for match in found if not is_number(match[0], ".")}
     if 2 * len(found) <= len(words) or len(units) != 1:
         return False
+    if re.fullmatch(f"%|{_MONEY}", units.pop()):
+        return True
     return len(found) > 10 or any(re.search(r"[0-9][.,][0-9]", match[0]) for match in found)
 
 
@@ -94,8 +98,8 @@ def guess_label(table: Table, columns: Mapping[int, Column], passed_over: str | 
         raise _doubt(table, columns, "several columns hold categories", text)
     classes = _class_count(columns[last])
     if text:
-        # A last column of codes is as likely as the text, unless it is one of many such measurements.
-        if text != [last] and classes and (classes <= 5 or len(_candidates(columns)) == 2):
+        # A last column of codes is as likely, unless the text comes first and it is one of many measurements.
+        if text != [last] and classes and (classes <= 5 or text != [first] or len(_candidates(columns)) == 2):
             raise _doubt(table, columns, "the last column is as likely as the text column", [*text, last])
         return text[0]
     if passed_over:

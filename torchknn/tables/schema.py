@@ -6,8 +6,8 @@ from decimal import Decimal
 
 import numpy as np
 
-from .cells import exact_value
 from .columns import Column
+from .numerals import exact_value
 
 _BAND_ROWS = 2048
 
@@ -102,9 +102,10 @@ def sorted_words(words: Collection[str]) -> list[str]:
 
 
 def places_in(known: list[str], words: Sequence[str]) -> list[int]:
-    """Each word's place in `known`, or -1. If those are distinct numbers, `1.0` finds `1`."""
+    """Each word's place in `known`, or -1. `TRUE` finds `True`; among distinct numbers, `1.0` finds `1`."""
     place_of: dict[object, int] = {word: place for place, word in enumerate(known)}
     if all(word in place_of for word in words) or (by_value := numeric_values(known)) is None:
-        return [place_of.get(word, -1) for word in words]
+        truths = {word.lower(): place_of[word] for word in known if word.lower() in ("true", "false")}
+        return [place_of.get(word, truths.get(word.lower(), -1)) for word in words]
     place_of = {value: place_of[word] for value, word in by_value.items()}
     return [place_of.get(exact_value(word), -1) for word in words]

@@ -8,37 +8,38 @@ from dataclasses import dataclass
 import numpy as np
 
 from . import limits
-from .cells import MISSING_NUMBERS, folded, is_number, why_not_a_number
+from .cells import MISSING_NUMBERS, folded
 from .columns import Column
 from .examples import Examples, learn_feature
+from .numerals import is_number, why_not_a_number
 from .roles import ROW_NUMBERS, guess_label, is_dressed_number, is_label_name, why_no_feature
 from .schema import Schema, places_in
-from .table import Table, find_column, find_columns
+from .table import Hints, Table, find_column, find_columns
 from .wording import counted, listed, shortened
 
-_TOTALS = re.compile(r"(grand )?totals?:?|sum|mean|average", re.I)
+_TOTALS = re.compile(r"((grand )?total[se]?|totaal|summe|gesamt|somme):?", re.I)
+_SUMMARIES = re.compile(rf"{_TOTALS.pattern}|(sum|mean|average|mittelwert|moyenne):?", re.I)
 _ONE_COLUMN = "It needs a label and another column, separated by commas, semicolons, tabs or spaces"
 
 
-@dataclass(frozen=True)
-class Reading:
+@dataclass(frozen=True, kw_only=True)
+class Reading(Hints):
     """How to read a table. A column is given by its name, or by its number from 1."""
 
     label: str | None = None
     ignore: Collection[str] = ()
     categorical: Collection[str] = ()
-    header: bool | None = None
     rows: slice | None = None
     impute: bool = False
 
 
 def chosen_columns(table: Table, reading: Reading) -> tuple[int | None, set[int], set[int]]:
     """The positions of the label, the ignored columns and the categorical ones."""
-    label = None if reading.label is None else find_column(table.names, reading.label, "--label")
-    ignored = find_columns(table.names, reading.ignore, "--ignore")
+    label = None if reading.label is None else find_column(table, reading.label, "--label")
+    ignored = find_columns(table, reading.ignore, "--ignore")
     if label is not None and label in ignored:
         raise ValueError(f"--label and --ignore both name {table.names[label]!r}")
-    return label, ignored, find_columns(table.names, reading.categorical, "--categorical") | table.categorical
+    return label, ignored, find_columns(table, reading.categorical, "--categorical") | table.categorical
 
 
 def label_words(column: Column) -> Column:
@@ -65,7 +66,8 @@ class Selection:
         self.left_out = list(table.left_out)
 
     def examples(self) -> Examples:
-        self._drop_totals()
+        while self._drop_totals():
+            pass
         columns = {at: self._typed(at) for at in self.written}
         label = self._choose_columns(columns)
         if all(at == label or at in self.unused for at in columns):  # Then 1, 2, 3 must be the measurement.
@@ -107,16 +109,18 @@ class Selection:
             [note for note in notes if note],
         )
 
-    def _drop_totals(self) -> None:
-        """Leave out a last row of sums or means, which spreadsheets often have."""
-        filled = (column for column in self.written.values() if not column.take(slice(-1, None)).missing[0])
-        lead = next(filled, None)
-        if lead is None or lead.words is None or len(self.lines) < 3 or not _TOTALS.fullmatch(lead.word(-1)):
-            return
-        if lead.counts()[lead.values[-1]] == 1:
-            self.left_out.append(f"{self.table.unit} {self.lines[-1]} ({lead.word(-1)})")
-            self.lines = self.lines[:-1]
-            self.written = {at: column.take(slice(-1)) for at, column in self.written.items()}
+    def _drop_totals(self) -> bool:
+        """Leave out a last row of sums or means, which spreadsheets often have; say if there was one."""
+        filled = [column for column in self.written.values() if not column.take(slice(-1, None)).missing[0]]
+        for column in filled if len(self.lines) >= 3 else ():
+            # Further along the row, `average` is as likely to be a class.
+            words = _SUMMARIES if column is filled[0] else _TOTALS
+            if column.words and words.fullmatch(column.word(-1)) and column.counts()[column.values[-1]] == 1:
+                self.left_out.append(f"{self.table.unit} {self.lines[-1]} ({column.word(-1)})")
+                self.lines = self.lines[:-1]
+                self.written = {at: column.take(slice(-1)) for at, column in self.written.items()}
+                return True
+        return False
 
     def _typed(self, at: int) -> Column:
         """A column is numeric if at least half of its values are numbers; its other words are strays."""
@@ -125,7 +129,7 @@ class Selection:
             return column.as_words()
         if column.words is None:
             return column
-        numbers, stray = column.as_numbers(self.table.decimal)
+        numbers, stray = column.as_numbers(self.table.notation)
         if np.count_nonzero(stray) > np.count_nonzero(~numbers.missing):
             return column
         self.strays[at] = stray
@@ -204,14 +208,14 @@ class Selection:
     def _check_feature(self, at: int, column: Column, rows: np.ndarray) -> None:
         strays = self.strays.get(at)
         if column.words is not None and at not in self.categorical and is_dressed_number(column):
-            strays = column.as_numbers(self.table.decimal)[1]
+            strays = column.as_numbers(self.table.notation)[1]
         name = shlex.quote(column.name) if self.table.header[at] else at + 1
         if strays is not None and strays[rows].any():
             row = rows[strays[rows].argmax()]
             word = self.written[at].word(row)
             raise ValueError(
                 f"{self.table.where(self.lines[row], at)}: {shortened(word)!r} "
-                f"{why_not_a_number(word, self.table.decimal)}. Correct it, or use --ignore {name} "
+                f"{why_not_a_number(word, self.table.notation)}. Correct it, or use --ignore {name} "
                 f"to leave the column out, or --categorical {name} if it holds categories"
             )
         if column.words and (count := np.count_nonzero(column.take(rows).counts())) > limits.CATEGORIES:

@@ -8,9 +8,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..options import check_choice
 from . import limits
 from .cells import cleaned, folded
+from .numerals import MARK_NAMES, Notation
 from .wording import listed, shortened
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hints:
+    """What a user can say about a file. Each is otherwise judged from its content."""
+
+    header: bool | None = None
+    decimal: str | None = None  # `point` or `comma`
+    sheet: str | None = None  # a name, or a number from 1
+
+    def __post_init__(self) -> None:
+        if self.decimal is not None:
+            check_choice("decimal", self.decimal, MARK_NAMES.values())
 
 
 class Block(NamedTuple):
@@ -33,7 +48,7 @@ class Table:
     header: list[str]  # an empty string for each column with no name
     blocks: Callable[[Collection[int], bool], Iterator[Block]]
     separator: str = ","
-    decimal: str = "."
+    notation: Notation = field(default_factory=Notation)
     unit: str = "line"  # what `Block.lines` counts
     categorical: frozenset[int] = frozenset()  # columns that the file declares to hold categories
     label: int | None = None  # the column that the format means as the label
@@ -72,8 +87,8 @@ def check_width(name: str, columns: int) -> None:
         raise ValueError(f"{name} has {columns:,} columns, and the limit is {limits.COLUMNS:,}")
 
 
-def find_column(names: list[str], wanted: str, flag: str) -> int:
-    """The position of a column given by name, or by its number from 1."""
+def find_named(names: list[str], wanted: str, absent: str) -> int:
+    """The position of a column or sheet given by name, or by its number from 1. `absent` starts the error."""
     wanted = cleaned(wanted)
     if wanted in names:
         return names.index(wanted)
@@ -81,17 +96,18 @@ def find_column(names: list[str], wanted: str, flag: str) -> int:
         return int(wanted) - 1
     alike = [position for position, name in enumerate(names) if folded(name) == folded(wanted)]
     if len(alike) != 1:
-        raise ValueError(
-            f"{flag}: there is no column {wanted!r}. Give a number from 1 to {len(names)}, "
-            f"or one of: {listed(names, 20)}"
-        )
+        raise ValueError(f"{absent}. Give a number from 1 to {len(names)}, or one of: {listed(names, 20)}")
     return alike[0]
 
 
-def find_columns(names: list[str], wanted: Collection[str], flag: str) -> set[int]:
+def find_column(table: Table, wanted: str, flag: str) -> int:
+    return find_named(table.names, wanted, f"{flag}: there is no column {wanted!r} in {table.name}")
+
+
+def find_columns(table: Table, wanted: Collection[str], flag: str) -> set[int]:
     """The positions of several columns; each entry is one column, or a list with commas."""
     return {
-        find_column(names, part, flag)
+        find_column(table, part, flag)
         for entry in wanted
-        for part in ([entry] if cleaned(entry) in names else entry.split(","))
+        for part in ([entry] if cleaned(entry) in table.names else entry.split(","))
     }

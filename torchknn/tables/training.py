@@ -30,7 +30,7 @@ def read_examples(
         return _built_in(str(data), reading, progress)
     from .formats import open_table
 
-    with open_table(data, reading.header) as table:
+    with open_table(data, reading) as table:
         label, ignored, categorical = chosen_columns(table, reading)
         # Any column that may turn out to be the label must keep its spelling.
         named = [at for at, name in enumerate(table.names) if is_label_name(name)]

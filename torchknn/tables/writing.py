@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..files import replacing
-from .cells import is_number
+from .numerals import is_numeral
 
 _OTHER_FORMATS = {
     ".xlsx",
@@ -73,4 +73,4 @@ def _escaped(cells: list[str], separator: str) -> list[str]:
 
 
 def _is_formula(cell: str) -> bool:
-    return cell.lstrip().startswith(_FORMULA_STARTS) and not is_number(cell.strip())
+    return cell.lstrip().startswith(_FORMULA_STARTS) and not is_numeral(cell.strip())

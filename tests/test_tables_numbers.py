@@ -1,0 +1,74 @@
+"""Decimal marks and thousands separators: read rightly, or refused."""
+
+import numpy as np
+import pytest
+from tabular import matrix, read, refusal, run, write
+
+VALUES = [850.0, 2400.0, -1638.25, 1234567.5, 0.5]
+
+
+def column(cells, separator):
+    return f"x{separator}class\n" + "".join(f'"{cell}"{separator}a\n' for cell in cells)
+
+
+def numbers(folder, cells, separator, **options):
+    return np.ravel(matrix(read(folder, column(cells, separator), **options))).tolist()
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(
+    ("thousands", "decimal", "minus"),
+    [(",", ".", "-"), (".", ",", "-"), ("\u00a0", ",", "\u2212"), ("\u202f", ",", "-"), ("'", ".", "-")],
+)
+def test_each_locale(tmp_path, separator, thousands, decimal, minus):
+    marks = str.maketrans({",": thousands, ".": decimal, "-": minus})
+    cells = [f"{value:,.2f}".translate(marks) for value in VALUES]
+    assert numbers(tmp_path, cells, separator) == VALUES
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator", "values"),
+    [
+        (["850", "2.400"], ",", [850, 2.4]),
+        (["850", "2,400"], ";", [850, 2.4]),
+        (["0.5", "2,400"], ",", [0.5, 2400]),
+        (["0,5", "2.400"], ";", [0.5, 2400]),
+        (["0.5", "2.400"], ";", [0.5, 2.4]),
+        (["0,5", "2,400"], "\t", [0.5, 2.4]),
+        (["1,234,567", "2,400"], ",", [1234567, 2400]),
+    ],
+)
+def test_three_digits_after_a_mark_follow_the_other_numbers(tmp_path, cells, separator, values):
+    assert numbers(tmp_path, cells, separator) == values
+
+
+@pytest.mark.parametrize(
+    ("cell", "separator", "point", "comma"), [("2.400", ";", 2.4, 2400), ("2,400", "\t", 2400, 2.4)]
+)
+@pytest.mark.parametrize("whole_rows", [0, 1, 1500])
+def test_a_doubtful_mark_must_be_settled(tmp_path, cell, separator, point, comma, whole_rows):
+    cells = ["850"] * whole_rows + [cell] * 2
+    with pytest.raises(ValueError, match=f"line {whole_rows + 2}, column 'x'.*--decimal"):
+        numbers(tmp_path, cells, separator)
+    assert numbers(tmp_path, cells, separator, decimal="point")[-1] == point
+    assert numbers(tmp_path, cells, separator, decimal="comma")[-1] == comma
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("cell", ["8,5", "8.5"])
+def test_the_first_decimal_may_come_late(tmp_path, cell, separator):
+    assert numbers(tmp_path, ["8"] * 1500 + [cell], separator)[-1] == 8.5
+
+
+def test_the_option_does_not_overrule_plain_evidence(tmp_path):
+    assert numbers(tmp_path, ["0.5", "2.400"], ",", decimal="comma") == [0.5, 2.4]
+
+
+def test_a_doubtful_number_is_not_classified(tmp_path):
+    train = write(tmp_path, "income;class\n800;low\n2500;high\n")
+    new = write(tmp_path, "income;name\n850;a\n2.400;b\n", "new.csv")
+    result = run("predict", train, "-k", 1, "--input", new)
+    assert result.out.splitlines()[2] == "2.400;b;;;" and "--decimal" in result.err
+    result = run("predict", train, "-k", 1, "--input", new, "--decimal", "comma")
+    assert result.out.splitlines()[2] == "2.400;b;high;1;0"
+    assert "--decimal must be one of" in refusal("eval", train, "--decimal", "dot")

@@ -1,0 +1,135 @@
+"""Numbers as people write them: with either decimal mark, and with or without thousands separators."""
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from decimal import Decimal
+from typing import NamedTuple
+
+import numpy as np
+
+EXACT_INTEGERS = 2.0**53  # float64 holds every integer below this
+
+MARK_NAMES = {".": "point", ",": "comma"}
+_OTHER = {".": ",", ",": "."}
+_MINUS = "\u2212"  # which Nordic locales write
+_SEPARATORS = "' \u00a0\u2009\u202f\u2019"  # of thousands, besides the mark that is not the decimal one
+_PLAIN = {
+    mark: re.compile(rf"[+-]?(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]{{1,4}})?")
+    for mark in _OTHER
+}
+_GROUPED = {
+    mark: re.compile(
+        rf"[+-]?[1-9][0-9]{{0,2}}([{other}{_SEPARATORS}])[0-9]{{3}}(?:\1[0-9]{{3}})*(?:[{mark}][0-9]+)?"
+    )
+    for mark, other in _OTHER.items()
+}
+
+
+class Notation(NamedTuple):
+    """How a table writes its numbers."""
+
+    decimal: str = "."
+    known: bool = False  # if not, a number that can only have the other decimal mark is read with that
+    grouped: bool = False  # whether the other mark, alone before three digits, surely parts thousands
+
+
+def find_notation(cells: Iterable[str], separator: str, given: str | None) -> Notation:
+    """Judge by some cells. Where they leave a doubt, take the `given` mark or the separator's usual one."""
+    usual = {"point": ".", "comma": ",", None: "," if separator == ";" else "."}[given]
+    other = _OTHER[usual]
+    alike = unlike = either = 0
+    for cell in cells:
+        if other in cell and _plain(cell, other):
+            fits_both = bool(_plain(cell, usual))
+            either += fits_both
+            unlike += not fits_both
+        elif usual in cell or other in cell:
+            alike += bool(_plain(cell, usual))
+    if unlike and unlike + either > alike:
+        return Notation(other, known=True)
+    known = bool(alike or given)
+    return Notation(usual, known, grouped=known and not unlike)
+
+
+def is_number(word: str, marks: str = ".,") -> bool:
+    """Whether a word is a plain number under one of these decimal marks."""
+    return any(_PLAIN[mark].fullmatch(word) for mark in marks)
+
+
+def is_numeral(word: str) -> bool:
+    """Whether a word is a number in any notation."""
+    return any(_plain(word, mark) for mark in _OTHER)
+
+
+def exact_value(word: str) -> Decimal | None:
+    """A plain number's value with all its digits, or None for any other word."""
+    return Decimal(word.replace(",", ".")) if is_number(word) else None
+
+
+def to_number(word: str, notation: Notation) -> float:
+    """The nearest float64; NaN for no number, a doubtful or infinite one, or an integer that loses digits."""
+    digits = _digits(word, notation)
+    if not digits:
+        return math.nan
+    value = float(digits)
+    if abs(value) >= EXACT_INTEGERS and (
+        math.isinf(value) or (digits.lstrip("+-").isdigit() and Decimal(digits) != Decimal(value))
+    ):
+        return math.nan
+    return value
+
+
+def to_numbers(words: Sequence[str], notation: Notation) -> np.ndarray:
+    """`to_number` of each word; in one step where all are ordinary numbers."""
+    joined, decimal = "\n".join(words), notation.decimal
+    if not joined.encode(errors="replace").translate(None, f"0123456789+-eE\n{decimal}".encode()):
+        with suppress(ValueError):
+            pointed = words if decimal == "." else [word.replace(",", ".") for word in words]
+            values = np.fromiter(map(float, pointed), np.float64, len(words))
+            if not is_vast(values):
+                return values
+    return np.array([to_number(word, notation) for word in words], dtype=np.float64)
+
+
+def why_not_a_number(word: str, notation: Notation) -> str:
+    """The reason that `to_number` refuses a word, as the end of a sentence."""
+    if word.lstrip("+-").lower() in ("inf", "infinity"):
+        return "is infinite"
+    if _digits(word, notation):
+        return "has more digits than a 64-bit float holds"
+    if _is_doubtful(word):
+        return "may have a decimal mark or a thousands separator (say which with --decimal point or comma)"
+    if is_numeral(word):
+        return f"does not have the decimal {MARK_NAMES[notation.decimal]} of the table's other numbers"
+    return "is not a number"
+
+
+def is_vast(values: np.ndarray) -> bool:
+    """Whether some number is infinite, or so large that reading it as a float may have lost digits."""
+    if not values.size:
+        return False
+    return max(float(np.fmax.reduce(values)), -float(np.fmin.reduce(values))) >= EXACT_INTEGERS
+
+
+def _plain(word: str, decimal: str) -> str:
+    """A number with this decimal mark as Python writes it; empty for any other word."""
+    word = word.replace(_MINUS, "-")
+    if _PLAIN[decimal].fullmatch(word):
+        return word.replace(",", ".")
+    grouped = _GROUPED[decimal].fullmatch(word)
+    return word.replace(grouped[1], "").replace(",", ".") if grouped else ""
+
+
+def _is_doubtful(word: str) -> bool:
+    """Whether a word is a different number under each decimal mark, as `1,234` is."""
+    point, comma = _plain(word, "."), _plain(word, ",")
+    return bool(point and comma and point != comma)
+
+
+def _digits(word: str, notation: Notation) -> str:
+    decimal, other = notation.decimal, _OTHER[notation.decimal]
+    if digits := _plain(word, decimal):
+        return "" if other in word and not notation.grouped and _is_doubtful(word) else digits
+    return _plain(word, other) if other in word and not notation.known else ""
