@@ -75,6 +75,7 @@ def install(monkeypatch):
         "device_count": 1,
         "get_device_capability": (9, 0),
         "mem_get_info": (1 << 30, 1 << 30),
+        "get_per_process_memory_fraction": 1.0,
         "memory_reserved": 0,
         "memory_allocated": 0,
         "is_bf16_supported": True,

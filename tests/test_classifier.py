@@ -249,3 +249,32 @@ def test_all_skin_pixels(shared_data):
     assert model.score() > 0.999
     some = np.asarray(features)[::9000]
     oracle.check(model.kneighbors(some), some, features, 17)
+
+
+def test_writing_to_results_leaves_the_model_alone(engine):
+    rows = pd.DataFrame({"a": [0.0, 9.0], "b": [0.0, 1.0]})
+    model = KNNClassifier(1, **engine).fit(rows, [0, 1])
+    model.predict(torch.tensor([9.0, 1.0], device=engine["device"])).add_(1)
+    model.feature_names_in_.reverse()
+    assert (model.classes_.tolist(), model.feature_names_in_) == ([0, 1], ["a", "b"])
+
+
+def test_a_weights_function_may_work_in_place():
+    model = KNNClassifier(2, weights=lambda distances: distances.neg_().exp_()).fit([[0.0], [9.0]], [0, 1])
+    assert model.explain([[1.0]]).distances.tolist() == [[1, 8]]
+
+
+def test_a_loader_of_lists_is_not_transposed():
+    samples = [([0.1, 2], [5.0, 6.0]), ([3.0, 2**40 + 1], [7.0, 8.0])]
+    model = KNNRegressor(1).fit(DataLoader(samples, batch_size=2))
+    assert model.rows_.tolist() == [row for row, _ in samples]
+    assert model.predict(model.rows_).tolist() == [targets for _, targets in samples]
+
+
+def test_several_targets_are_matched_by_name():
+    targets = pd.DataFrame({"a": [1.0, 2.0], "b": [10.0, 30.0]})
+    model = KNNRegressor(1)
+    model.load_state_dict(KNNRegressor(1).fit([[0.0], [1.0]], targets).state_dict())
+    model.partial_fit([[5.0], [6.0]], targets[["b", "a"]])
+    assert model.predict([[5.0]]).tolist() == [[1, 10]]
+    assert model.score([[0.0], [1.0]], targets[["b", "a"]]) == 1

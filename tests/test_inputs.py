@@ -178,3 +178,14 @@ def test_running_out_of_device_memory_is_explained():
         room_for(torch.tensor(ROWS), torch.device("cuda")),
     ):
         raise torch.OutOfMemoryError
+
+
+@pytest.mark.parametrize("names", [["age", 2020], pd.MultiIndex.from_tuples([("a", 1), ("a", 2)])])
+def test_columns_with_mixed_names_are_matched(names):
+    rows = pd.DataFrame([[1.0, 50.0], [50.0, 1.0]], columns=names)
+    assert knn(rows.iloc[:, ::-1], rows, 1).indices.tolist() == [[0], [1]]
+
+
+def test_a_list_of_tensors_that_numpy_cannot_read():
+    with pytest.raises(TypeError, match=r"queries .*torch\.stack"):
+        knn([torch.ones(2, requires_grad=True)], ROWS, 1)

@@ -4,6 +4,8 @@ import copy
 import io
 import pickle
 
+import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -187,3 +189,16 @@ def test_a_compiled_model_keeps_its_index(monkeypatch):
             assert torch.equal(compiled(Q[:count]), model(Q[:count]))
     assert torch.equal(torch.compile(model[1], backend="eager")(Q), model[1](Q))
     assert len(built) == 1
+
+
+def test_compiled_knn_takes_what_eager_knn_takes():
+    search = torch.compile(lambda rows, k: knn(Q, rows, k).indices, backend="eager")
+    for rows, k in [(pd.DataFrame(X.numpy()), 2), (X, np.int64(2))]:
+        assert torch.equal(search(rows, k), knn(Q, X, 2).indices)
+
+
+@pytest.mark.cuda
+def test_a_state_loads_onto_device_0():
+    model = KNNClassifier(device=0)
+    model.load_state_dict(KNNClassifier().fit(X, Y).state_dict())
+    assert model.rows_.is_cuda

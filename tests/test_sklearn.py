@@ -62,3 +62,10 @@ def test_pipelines_and_searches_in_two_processes():
 def test_what_cannot_be_honoured_is_refused_by_name(options):
     with pytest.raises(ValueError, match=f"^{next(iter(options))} "):
         KNeighborsClassifier(**options).fit(X, Y)
+
+
+def test_a_failed_fit_leaves_the_model_as_it_was():
+    model = KNeighborsClassifier(1).fit(X, Y[:, 0])
+    with pytest.raises(ValueError, match="continuous"):
+        model.fit(X[::-1, :2], X[:, 0])
+    assert (model.predict(X) == Y[:, 0]).all()

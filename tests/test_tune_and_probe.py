@@ -95,3 +95,11 @@ def test_probe_restores_the_mode_after_an_error():
     with pytest.raises(ValueError, match="k is 200"):
         probe(encoder, batches, batches)
     assert encoder.training
+
+
+def test_probe_takes_an_empty_batch_and_a_tensor_of_ks():
+    whole = [(torch.tensor(X), torch.arange(150) // 50)]
+    padded = [*whole, tuple(part[:0] for part in whole[0])]
+    assert probe(nn.Identity(), padded, padded, torch.arange(1, 3)) == probe(
+        nn.Identity(), whole, whole, (1, 2)
+    )

@@ -42,9 +42,10 @@ def working_bytes(device: torch.device) -> int:
     """The size of the largest temporary that a search may hold on `device`; it holds a few at a time."""
     if device.type == "cpu":
         return 32 << 20
-    free, _ = torch.cuda.mem_get_info(device)
-    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    return max(16 << 20, min(2 << 30, (free + cached) // 8))
+    free, total = torch.cuda.mem_get_info(device)
+    allowed = int(total * torch.cuda.get_per_process_memory_fraction(device))
+    room = min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(device)
+    return max(16 << 20, min(2 << 30, room // 8))
 
 
 def batch_elements(device: torch.device) -> int:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -32,12 +33,16 @@ def knn(
     >>> knn(torch.tensor([[0.0, 0.0]]), torch.tensor([[3.0, 4.0], [1.0, 0.0]]), k=2)
     Neighbors(distances=tensor([[1., 5.]]), indices=tensor([[1, 0]]))
     """
-    if torch.compiler.is_compiling() and progress is None:
+    if torch.compiler.is_compiling() and progress is None and _fit_the_operator(queries, references, k):
         inputs = _traceable(queries), _traceable(references).to(device)
         return Neighbors(*_operator(*inputs, k, float(p), metric, engine, chunk_size))
-    return _eager(
-        queries, references, k, Metric.named(metric, p), SearchOptions(engine, chunk_size, progress), device
-    )
+    return _eager(queries, references, k, p, metric, SearchOptions(engine, chunk_size, progress), device)
+
+
+def _fit_the_operator(queries: Any, references: Any, k: Any) -> bool:
+    """Anything else, such as a DataFrame, breaks the graph."""
+    kinds = (Tensor, np.ndarray, list, tuple)
+    return isinstance(queries, kinds) and isinstance(references, kinds) and isinstance(k, int)
 
 
 def _traceable(data: Any) -> Tensor:
@@ -47,10 +52,11 @@ def _traceable(data: Any) -> Tensor:
 
 @uncompiled
 def _eager(
-    queries: Any, references: Any, k: int, metric: Metric, options: SearchOptions, device: Any
+    queries: Any, references: Any, k: int, p: float, metric: str, options: SearchOptions, device: Any
 ) -> Neighbors:
     queries = match_columns("queries", queries, column_names(references))
-    return search(searcher_of(references, metric, device, copy=False), queries, k, options, references)
+    searcher = searcher_of(references, Metric.named(metric, p), device, copy=False)
+    return search(searcher, queries, k, options, references)
 
 
 @torch.library.custom_op("torchknn::knn", mutates_args=())
@@ -58,9 +64,7 @@ def _operator(
     queries: Tensor, references: Tensor, k: int, p: float, metric: str, engine: str, chunk_size: int | None
 ) -> tuple[Tensor, Tensor]:
     options = SearchOptions(engine, chunk_size)
-    distances, indices = _eager(
-        queries.detach(), references.detach(), k, Metric.named(metric, p), options, None
-    )
+    distances, indices = _eager(queries.detach(), references.detach(), k, p, metric, options, None)
     return distances.clone(), indices.clone()  # compiled code relies on torch's own alignment and strides
 
 

@@ -83,13 +83,15 @@ def device_of(data: Any) -> torch.device:
 
 
 def column_names(data: Any) -> list[str] | None:
-    """The names of a DataFrame's columns, or of the values in one of its rows, if they are all text."""
+    """The names of a DataFrame's columns, or of the values in one of its rows. Numbers alone are no names."""
+    labels = _column_labels(data)
+    return list(map(str, labels)) if any(isinstance(label, str | tuple) for label in labels) else None
+
+
+def _column_labels(data: Any) -> list[Any]:
     if isinstance(data, np.ndarray | Tensor) or not hasattr(data, "dtypes"):
-        return None
-    names = data.columns if len(data.shape) == 2 else getattr(data, "index", None)
-    if names is None or not all(isinstance(column, str) for column in names):
-        return None
-    return list(names)
+        return []
+    return list(data.columns if len(data.shape) == 2 else getattr(data, "index", ()))
 
 
 def match_columns(name: str, data: Any, wanted: list[str] | None) -> Any:
@@ -101,7 +103,8 @@ def match_columns(name: str, data: Any, wanted: list[str] | None) -> Any:
         raise ValueError(f"{name} lacks the columns {missing}; it has {found}")
     if len(set(wanted)) < len(wanted):
         raise ValueError(f"{name} must have the columns {wanted} in that order, as names repeat; got {found}")
-    return data[wanted]
+    label_of = dict(zip(found, _column_labels(data), strict=True))
+    return data[[label_of[column] for column in wanted]]
 
 
 def _real_array(name: str, data: Any) -> np.ndarray:
@@ -115,6 +118,8 @@ def _real_array(name: str, data: Any) -> np.ndarray:
         array = np.asarray(data)
     except ValueError as error:
         raise ValueError(f"{name} must have the same number of values in every row: {error}") from None
+    except (RuntimeError, TypeError) as error:
+        raise TypeError(f"{name} cannot be read as numbers ({error}); torch.stack joins tensors") from None
     if array.dtype.kind == "O":
         for position, value in enumerate(array.flat):
             if not isinstance(value, Real | np.bool_):

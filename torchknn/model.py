@@ -21,7 +21,7 @@ from .inputs import (
     match_columns,
     result_dtype,
 )
-from .loaders import batches
+from .loaders import row_batches
 from .metric import Kind, Metric
 from .module import FittedModule
 from .options import check_choice, check_count, check_positive, check_search_options
@@ -102,7 +102,8 @@ class KNNModel(FittedModule):
     @property
     def feature_names_in_(self) -> list[str] | None:
         """The training DataFrame's columns, by which later DataFrames are matched."""
-        return self._fitted().names
+        names = self._fitted().names
+        return None if names is None else list(names)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={getattr(self, name)!r}" for name in self.saved_options)
@@ -126,7 +127,7 @@ class KNNModel(FittedModule):
             if y is not None:
                 data = self._batch(X, y, like)
             else:
-                stream = batches("X", X)
+                stream = row_batches("X", X)
                 data = self._batch(*next(stream), like)
                 for batch in stream:
                     data = data.extended(self._batch(*batch, data))
@@ -139,8 +140,9 @@ class KNNModel(FittedModule):
         rows = as_rows("X", match_columns("X", X, names), copy=True)
         if like is not None:
             check_columns("X", rows.shape, like.rows.shape[1])
-        targets, classes = self._targets(y, len(rows))
-        return TrainingSet(rows, targets.to(rows.device), None, classes, names, None)
+        target_names = _target_names(y) if like is None else like.target_names
+        targets, classes = self._targets(match_columns("y", y, target_names), len(rows))
+        return TrainingSet(rows, targets.to(rows.device), None, classes, names, None, target_names)
 
     def _learn(self, data: TrainingSet) -> TrainingSet:
         self._check_fit(data)
@@ -202,6 +204,11 @@ class KNNModel(FittedModule):
             check_positive("temperature", self.temperature),
         )
         return neighbor_weights(found, metric, self.weights, dtype, temperature, priors)
+
+
+def _target_names(y: Any) -> list[str] | None:
+    """The columns of a DataFrame of several targets."""
+    return column_names(y) if len(getattr(y, "columns", ())) > 1 else None
 
 
 def as_sample_weight(sample_weight: Any, count: int) -> Tensor:

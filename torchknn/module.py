@@ -44,7 +44,8 @@ class FittedModule(nn.Module):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Follow a move to another device. A change of dtype would damage the rows, so it has no effect."""
-        here = self._data.rows.device if self._data is not None else torch.device(self.device or "cpu")
+        unfitted = "cpu" if self.device is None else self.device
+        here = torch.device(unfitted) if self._data is None else self._data.rows.device
         there = fn(torch.empty(0, dtype=torch.uint8, device=here)).device
         if there != here:
             self._data = None if self._data is None else self._data.to(there)
@@ -71,7 +72,8 @@ class FittedModule(nn.Module):
         if "rows" not in own:
             missing_keys.extend([] if self._data is None else [prefix + "rows"])
             return
-        device = self.device or (own["rows"] if self._data is None else self._data.rows).device
+        rows = own["rows"] if self._data is None else self._data.rows
+        device = rows.device if self.device is None else self.device
         try:
             with torch.inference_mode(False):
                 self._adopt(

@@ -54,6 +54,7 @@ def check_search_options(engine: Any, chunk_size: Any, progress: Any) -> None:
 
 def check_grid(name: str, values: Any, check: Callable[[Any], object] = lambda _: None) -> list[Any]:
     """The distinct, checked values of one setting; a lone value stands for itself."""
+    values = values.tolist() if hasattr(values, "tolist") else values
     listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     if not listed:
         raise ValueError(f"{name} must have at least one value; got none")

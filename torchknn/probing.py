@@ -96,4 +96,4 @@ def _embedded(encoder: Any, name: str, loader: Any) -> Iterator[tuple[Tensor, An
             raise TypeError(
                 f"encoder must return a tensor with a row for each input; got {type(output).__name__}"
             )
-        yield as_rows(f"the encoder's output for a batch of {name}", output.reshape(len(output), -1)), labels
+        yield as_rows(f"the encoder's output for a batch of {name}", output[..., None].flatten(1)), labels

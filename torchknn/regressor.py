@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .compiling import uncompiled
-from .inputs import as_numbers, result_dtype
+from .inputs import as_numbers, match_columns, result_dtype
 from .model import KNNModel, score_weights
 from .ranking import Found
 from .training import TrainingSet
@@ -43,7 +43,11 @@ class KNNRegressor(KNNModel):
         if y is None and X is not None:
             raise TypeError("y must hold the true targets of each query; got None")
         predicted = self._estimates(data, X).detach().cpu().double()
-        truth = (targets if y is None else as_numbers("y", y)).cpu().double()
+        truth = (
+            (targets if y is None else as_numbers("y", match_columns("y", y, data.target_names)))
+            .cpu()
+            .double()
+        )
         if truth.squeeze().shape != predicted.squeeze().shape:
             shapes = f"{tuple(predicted.shape)}; got {tuple(truth.shape)}"
             raise ValueError(f"y must have the shape of the predictions, {shapes}")

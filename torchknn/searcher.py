@@ -42,7 +42,8 @@ class SearchOptions(NamedTuple):
         """How many of `total` queries to take at a time."""
         if self.chunk_size is not None:
             return self.chunk_size
-        fitting = max(1, 2 * working_bytes(rows.device) // (64 * k + rows.element_size() * rows.shape[1]))
+        value_bytes = rows.element_size() if rows.is_cpu else 8  # queries of any dtype may go to the card
+        fitting = max(1, 2 * working_bytes(rows.device) // (64 * k + value_bytes * rows.shape[1]))
         return fitting if self.progress is None else min(fitting, max(2048, total // 32))
 
 

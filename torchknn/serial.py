@@ -12,8 +12,10 @@ _NUMPY = {torch.float32: np.float32, torch.float64: np.float64}
 
 
 def take(values: Tensor, places: Tensor) -> Tensor:
-    """`values[places]`."""
-    if not (values.is_cpu and places.is_cpu) or values.requires_grad or not places.ndim:
+    """`values[places]`, never a view."""
+    if not places.ndim:
+        return take(values, places[None])[0]
+    if not (values.is_cpu and places.is_cpu) or values.requires_grad:
         return values.to(places.device)[places]
     return torch.from_numpy(values.numpy().take(places.numpy(), 0))
 

@@ -65,6 +65,16 @@ class _KNeighbors(MultiOutputMixin, BaseEstimator):
         self.p, self.metric, self.metric_params, self.n_jobs = p, metric, metric_params, n_jobs
         self.device, self.engine = device, engine
 
+    def fit(self, X: Any, y: Any) -> Self:
+        """Keep a copy of the rows and their targets. If it fails, the model stays as it was."""
+        before = dict(vars(self))
+        try:
+            self._fit_targets(self._fit_rows(X, y))
+        except BaseException:
+            self.__dict__ = before
+            raise
+        return self
+
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """The distances and rows of the neighbours; with no `X`, of each training row left out."""
         distances, rows = self._search(X, distances_and_rows(torch.float64), n_neighbors)
@@ -98,6 +108,9 @@ class _KNeighbors(MultiOutputMixin, BaseEstimator):
         self.effective_metric_ = self.effective_metric_ if self.metric == "minkowski" else self.metric
         self.effective_metric_params_ = {"p": p} if self.effective_metric_ == "minkowski" else {}
         return y
+
+    def _fit_targets(self, y: np.ndarray) -> None:
+        raise NotImplementedError
 
     def _check_weights(self) -> None:
         if not callable(self.weights):
@@ -135,8 +148,7 @@ class _KNeighbors(MultiOutputMixin, BaseEstimator):
 class KNeighborsClassifier(ClassifierMixin, _KNeighbors):
     """scikit-learn's classifier of that name, on torchknn's exact search. `y` may have several columns."""
 
-    def fit(self, X: Any, y: Any) -> Self:
-        y = self._fit_rows(X, y)
+    def _fit_targets(self, y: np.ndarray) -> None:
         self.outputs_2d_ = y.ndim == 2 and y.shape[1] > 1
         y = y if self.outputs_2d_ else column_or_1d(y, warn=True)
         encoded = [encode(as_labels(column)) for column in y.reshape(len(y), -1).T]
@@ -145,7 +157,6 @@ class KNeighborsClassifier(ClassifierMixin, _KNeighbors):
             check_classification_targets(np.resize(classes, 2 * len(classes) + 1))  # quicker than on all of y
         self._codes = [torch.from_numpy(codes).to(self._searcher.rows.device) for _, codes in encoded]
         self.classes_ = self._classes if self.outputs_2d_ else self._classes[0]
-        return self
 
     def predict(self, X: Any) -> np.ndarray:
         winners = self._by_output(X, partial(vote.winners, tie_break="smallest"))
@@ -172,9 +183,8 @@ class KNeighborsClassifier(ClassifierMixin, _KNeighbors):
 class KNeighborsRegressor(RegressorMixin, _KNeighbors):
     """scikit-learn's regressor of that name, on torchknn's exact search."""
 
-    def fit(self, X: Any, y: Any) -> Self:
-        self._targets = as_numbers("y", self._fit_rows(X, y), copy=True).to(self._searcher.rows.device)
-        return self
+    def _fit_targets(self, y: np.ndarray) -> None:
+        self._targets = as_numbers("y", y, copy=True).to(self._searcher.rows.device)
 
     def predict(self, X: Any) -> np.ndarray:
         return self._vote(

@@ -33,10 +33,11 @@ class TrainingSet:
         classes: np.ndarray | None,
         names: list[str] | None,
         scaling: Scaling | None,
+        target_names: list[str] | None = None,
     ) -> None:
         self._rows, self._targets = Growing(rows), Growing(targets)
         self._weights = None if weights is None else Growing(weights)
-        self.classes, self.names, self.scaling = classes, names, scaling
+        self.classes, self.names, self.scaling, self.target_names = classes, names, scaling, target_names
         self._searcher: Searcher | None = None
         self._labels: Labels | None = None
         self._counts: Tensor | None = None
@@ -99,7 +100,7 @@ class TrainingSet:
                 f"y must have the shape {tuple(self.targets.shape[1:])} for each row, as it had before; "
                 f"got {tuple(targets.shape[1:])}"
             )
-        grown = TrainingSet(self.rows, self.targets, None, self.classes, self.names, self.scaling)
+        grown = self._with(self.rows, self.targets, None, self.scaling)
         earlier, weights = self._targets, self._weights
         with room_for(self.rows, device):
             if self.classes is not None and more.classes is not None:
@@ -124,7 +125,7 @@ class TrainingSet:
     def weighted(self, weights: Tensor) -> "TrainingSet":
         """This set with a weight for each row."""
         weights = weights.to(self.rows.device)
-        return TrainingSet(self.rows, self.targets, weights, self.classes, self.names, self.scaling)
+        return self._with(self.rows, self.targets, weights, self.scaling)
 
     def to(self, device: torch.device) -> "TrainingSet":
         """This set on `device`."""
@@ -133,12 +134,19 @@ class TrainingSet:
             return self
         weights = None if self.weights is None else self.weights.to(device)
         scaling = None if self.scaling is None else self.scaling.to(device)
-        return TrainingSet(rows, self.targets.to(device), weights, self.classes, self.names, scaling)
+        return self._with(rows, self.targets.to(device), weights, scaling)
+
+    def _with(
+        self, rows: Tensor, targets: Tensor, weights: Tensor | None, scaling: Scaling | None
+    ) -> "TrainingSet":
+        return TrainingSet(rows, targets, weights, self.classes, self.names, scaling, self.target_names)
 
     def tensors(self) -> dict[str, Tensor]:
         """The set as tensors alone; names and text classes travel as JSON in the bytes of `text`."""
         state = {"rows": self._rows.trimmed(), "targets": self._targets.trimmed()}
         text: dict[str, Any] = {"names": self.names}
+        if self.target_names is not None:
+            text["target_names"] = self.target_names
         if self._weights is not None:
             state["weights"] = self._weights.trimmed()
         if self.scaling is not None:
@@ -176,4 +184,4 @@ class TrainingSet:
         )
         if not consistent:
             raise ValueError("the model's rows, targets, weights and scale do not fit together")
-        return TrainingSet(rows, targets, weights, classes, text["names"], scaling)
+        return TrainingSet(rows, targets, weights, classes, text["names"], scaling, text.get("target_names"))

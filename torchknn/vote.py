@@ -36,12 +36,12 @@ def neighbor_weights(
     """The (queries, k) weight of each neighbour, or None if all are 1. No query's are all 0.
 
     `factors` are the neighbours' sample and class weights. A neighbour for which one is 0 has no say,
-    unless that is true of all k. A callable sees the distances as `dtype`.
+    unless that is true of all k. A callable sees a copy of the distances as `dtype`.
     """
     distances = found.distances
     priors = _equal_if_all_zero(reduce(torch.mul, map(_near_one, factors))) if factors else None
     if callable(weights):
-        shares = _near_one(_called(weights, distances.to(dtype)))
+        shares = _near_one(_called(weights, distances.to(dtype, copy=True)))
         return _equal_if_all_zero(shares if priors is None else shares * priors)
     if weights == "uniform":
         return priors
