@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from torchknn import knn
-from torchknn.engines.tensor import screen, selection
+from torchknn.engines.tensor import differences, products, selection
 from torchknn.inputs import as_rows
 from torchknn.metric import Metric, Points
 
@@ -27,14 +27,30 @@ def truncating_products(queries, rows):
 
 
 @pytest.mark.parametrize("kind", oracle.HARD)
-@pytest.mark.parametrize("products", [screen.products, truncating_products], ids=["fp16", "tf32"])
-def test_no_bound_exceeds_its_distance(monkeypatch, kind, products):
-    monkeypatch.setattr(screen, "products", products)
-    metric = Metric.named("minkowski", 2)
-    queries, rows = (as_rows("X", part) for part in oracle.hard_data(kind, 256, 70, 9))
+@pytest.mark.parametrize("multiply", [products.products, truncating_products], ids=["fp16", "tf32"])
+def test_no_float16_bound_exceeds_its_distance(monkeypatch, kind, multiply):
+    monkeypatch.setattr(products, "products", multiply)
+    check_bounds(products.HalfProducts, kind, 2, 70)
+
+
+@pytest.mark.parametrize("kind", oracle.HARD)
+@pytest.mark.parametrize("columns", [2, 70])
+def test_no_float64_bound_exceeds_its_distance(kind, columns):
+    check_bounds(lambda *arguments: products.HalfProducts(*arguments).sharper, kind, 2, columns)
+
+
+@pytest.mark.parametrize("kind", oracle.HARD)
+@pytest.mark.parametrize("p", [0.3, 1, 1.5, 8, 9, np.inf])
+def test_no_bound_from_differences_exceeds_its_distance(kind, p):
+    check_bounds(differences.Differences, kind, p, 5)
+
+
+def check_bounds(screen, kind, p, columns):
+    metric = Metric.named("minkowski", p)
+    queries, rows = (as_rows("X", part) for part in oracle.hard_data(kind, 256, columns, 9))
     queries[0] = rows[5]
-    bounder = screen.HalfProducts(Points.of(rows, metric), metric)
-    true = bounder.radius(torch.from_numpy(oracle.distances(queries, rows)))
+    bounder = screen(Points.of(rows, metric), metric)
+    true = bounder.radius(torch.from_numpy(oracle.distances(queries, rows, p=p)))
     prepared = bounder.prepare(Points.of(queries, metric))
     assert (bounder.bounds(prepared, slice(0, 256), 1).least <= true).all()
     least, leader, rest = bounder.bounds(prepared, slice(0, 256), 8)
@@ -54,6 +70,18 @@ def test_the_torch_screen_measures_few_rows(monkeypatch):
     queries, rows = oracle.hard_data("normal", 32_000, 64, 20)
     oracle.check(knn(queries, rows, 10, engine="torch-screen"), queries, rows, 10)
     assert sum(counts) < 20 * 40
+
+
+@pytest.mark.parametrize("p", [1, 2, 3, np.inf])
+@pytest.mark.parametrize("clusters", [1, 5])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_few_rows_are_measured_in_tight_clusters_and_for_other_p(monkeypatch, device, clusters, p):
+    counts, random = measured_pairs(monkeypatch), np.random.default_rng(0)
+    centres = random.uniform(-100, 100, (clusters, 8))
+    points = np.float32(centres[random.integers(clusters, size=40_020)] + random.normal(0, 0.02, (40_020, 8)))
+    queries, rows = points[:20], points[20:]
+    oracle.check(knn(queries, rows, 5, p, engine="torch-screen", device=device), queries, rows, 5, p=p)
+    assert sum(counts) < len(queries) * len(rows) / 20
 
 
 def test_neighbours_that_share_a_group_are_opened():

@@ -69,7 +69,7 @@ class Engines:
     def _fastest(self, queries: Tensor, total: int, k: int) -> str:
         count, columns, metric = self.count, self.columns, self.metric
         if not self.rows.is_cpu:
-            screened = metric.p == 2 or (columns <= 8 and metric.p >= 1)
+            screened = metric.p == 2 or columns <= 8
             return "torch-screen" if screened and count * total >= _PAIRS_WORTH_A_CUDA_SCREEN else "direct"
         always_pruned = columns <= _ALWAYS_PRUNED_COLUMNS and metric.p >= 1
         if always_pruned and k <= 1024 and "tree" in self._built:

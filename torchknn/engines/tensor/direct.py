@@ -12,6 +12,7 @@ class Distances:
 
     group = 1
     bytes_per_value = 8
+    sharper = None
 
     def __init__(self, points: Points, metric: Metric) -> None:
         self.points = points

@@ -8,9 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ...metric import Kind, Metric, Points
-from ..sampling import CLAMP, Frame
-from .screen import Coded, HalfProducts, rounded_up
+from ...metric import Metric, Points
+from .coding import Coded, CodedScreen
+from .differences import Differences
+from .products import HalfProducts
 from .selection import Bounds, Screen, TensorEngine
 
 _DIRECT_COLUMNS = 8
@@ -33,10 +34,10 @@ def launch_settings(total: str, columns: int) -> Launch:
     return Launch(total, 64, 64, 1, 8)
 
 
-class FusedProducts(HalfProducts):
-    """Float16 products on tensor cores, under the bound of `HalfProducts`."""
+class Fused(CodedScreen):
+    """A screen whose totals are taken and reduced by the kernel, under the same bound."""
 
-    total = "DOT"
+    total: str
 
     def bytes_per_pair(self, group: int) -> float:
         return 24 / group
@@ -66,43 +67,14 @@ class FusedProducts(HalfProducts):
         return Bounds(least, leader, rest)
 
 
-class FusedDifferences(FusedProducts):
-    """Float32 differences, for few columns and for any p.
+class FusedProducts(Fused, HalfProducts):
+    """Float16 products on tensor cores."""
 
-    The triangle inequality holds in the p-norm itself, or below p=1 in its p-th power. A point's error
-    is taken in the 1-norm, which exceeds those above it. Beyond p=8, the largest difference is the bound.
-    """
+    total = "DOT"
 
-    dtype = torch.float32
 
-    def __init__(self, points: Points, metric: Metric) -> None:
-        self.total = {1.0: "SUM", 2.0: "SQUARES"}.get(metric.p, "MAX" if metric.p > 8 else "POWERS")
-        self.clamp = 2.0**12 if self.total == "POWERS" else CLAMP  # so that the totals stay finite
-        self.power = min(metric.p, 1.0)
-        super().__init__(points, metric)
-
-    def frame(self, points: Points) -> Frame:
-        # Differences of float32 values lose nothing to a large offset, and would lose something to centring.
-        centred = (
-            points.rows.dtype == torch.float64 or self.metric.kind == Kind.COSINE or self.total == "POWERS"
-        )
-        return Frame.of(points.rows, self.metric, centred=centred)
-
-    def empty_codes(self, count: int) -> Tensor:
-        return torch.empty(self.columns, count, dtype=self.dtype, device=self.centre.device).T
-
-    def terms(self, framed: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
-        errors = framed.sub_(codes).abs_().add_(codes.abs_(), alpha=2.0**-50).pow_(self.power).sum(1)
-        return torch.zeros_like(errors), errors
-
-    def radius(self, reach: Tensor) -> Tensor:
-        return rounded_up((reach * self.gain + 1e-300) ** self.power)
-
-    def root(self, totals: Tensor, queries: Coded) -> Tensor:
-        # The GPU's quick exp2 and log2 are good to about 2^-13 over this range; powers may round up from 0.
-        error = self.epsilon + (2.0**-10 if self.total == "POWERS" else 0)
-        totals.mul_(max(0.0, 1 - error)).sub_(self.columns * 2.0**-120).clamp_(min=0)
-        return totals.pow_(1 / self.metric.p) if 1 < self.metric.p <= 8 else totals
+class FusedDifferences(Fused, Differences):
+    """For few columns, and for any p."""
 
 
 class TritonEngine(TensorEngine):

@@ -28,6 +28,19 @@ class Bounds(NamedTuple):
     leader: Tensor | None = None  # which member that is
     rest: Tensor | None = None  # for all the other members
 
+    @property
+    def tables(self) -> tuple[Tensor, ...]:
+        return (self.least,) if self.rest is None else (self.least, self.rest)
+
+
+def in_groups(table: Tensor, group: int) -> Bounds:
+    """The two least values in each group of a (queries, rows) table, which is used up."""
+    if group == 1:
+        return Bounds(table)
+    members = table.view(len(table), group, -1)
+    least, leader = members.min(1)
+    return Bounds(least, leader, members.scatter_(1, leader[:, None], torch.inf).amin(1))
+
 
 class Screen(Protocol):
     """A source of lower bounds."""
@@ -36,6 +49,10 @@ class Screen(Protocol):
     """The most rows that a group should have."""
     bytes_per_value: int
     """The memory that `bounds` needs for each value of a tile's rows."""
+
+    @property
+    def sharper(self) -> "Screen | None":
+        """A slower screen, to turn to if this one leaves too many rows."""
 
     def bytes_per_pair(self, group: int) -> float:
         """The memory that `bounds` needs."""
@@ -70,6 +87,11 @@ class TensorEngine:
 
     def search(self, queries: Tensor, k: int) -> Found:
         _, kept, points, screen = self._build(k)
+        parts = self._in_blocks(points, screen, queries, k)
+        found = parts[0] if len(parts) == 1 else Found(*map(torch.cat, zip(*parts, strict=True)))
+        return found if kept is None else found._replace(rows=kept[found.rows])
+
+    def _in_blocks(self, points: Points, screen: Screen, queries: Tensor, k: int) -> list[Found]:
         count, columns = points.rows.shape
         budget = working_bytes(queries.device)
         # Groups stay small enough that two of the k nearest seldom share one.
@@ -79,9 +101,14 @@ class TensorEngine:
         tile = min(tile, max(1, budget // (screen.bytes_per_value * columns)))
         tiles = list(_tiles(count, max(group, tile), group))
         step = max(1, min(pairs // tile, budget // (8 * columns)))
-        parts = [self._search(points, screen, tiles, block, k) for block in queries.split(step)]
-        found = parts[0] if len(parts) == 1 else Found(*map(torch.cat, zip(*parts, strict=True)))
-        return found if kept is None else found._replace(rows=kept[found.rows])
+        parts: list[Found] = []
+        for start in range(0, len(queries), step):
+            found = self._search(points, screen, tiles, queries[start : start + step], k)
+            if found is None:
+                assert screen.sharper is not None
+                return parts + self._in_blocks(points, screen.sharper, queries[start:], k)
+            parts.append(found)
+        return parts
 
     def _build(self, k: int) -> _Built:
         built = self._built
@@ -95,8 +122,10 @@ class TensorEngine:
 
     def _search(
         self, points: Points, screen: Screen, tiles: list[tuple[slice, int]], block: Tensor, k: int
-    ) -> Found:
+    ) -> Found | None:
+        """The answer, or None once measuring the survivors would cost more than a sharper screen."""
         count, columns = block.shape
+        allowed = count * (64 * k + len(points.rows) // (32 + columns))
         queries = Points.of(block, self.metric)
         prepared = screen.prepare(queries)
         everyone = torch.arange(count, device=block.device)
@@ -112,6 +141,9 @@ class TensorEngine:
             best = merge([*lists, Found(*(part.view(count, width) for part in measured))], k)
             reach = screen.radius(self.metric.reach(best.distances[:, -1:], columns))
             for owners, members in _survivors(bounds, reach, group):
+                allowed -= len(members)
+                if allowed < 0 and screen.sharper is not None:
+                    return None
                 merge_pairs(best, owners, self._measure(queries, owners, points, members + rows.start))
             lists = [best]
         return best
