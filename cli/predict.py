@@ -76,7 +76,7 @@ def predict(
     else:
         predictor = Predictor.train(sources.examples_from(data, columns), settings, queries)
     if source is None:
-        _predict_points(predictor, points, as_json, picture)
+        _predict_points(predictor, points, columns.hints(None), as_json, picture)
     else:
         _predict_file(predictor, source, output or "-", columns.hints(input_sheet), as_json)
 
@@ -102,7 +102,7 @@ def _predict_file(predictor: "Predictor", source: str, output: str, hints: "Hint
 
 
 def _predict_points(
-    predictor: "Predictor", points: list[str] | None, as_json: bool, picture: Picture
+    predictor: "Predictor", points: list[str] | None, hints: "Hints", as_json: bool, picture: Picture
 ) -> None:
     from torchknn.tables.queries import parse_point
 
@@ -124,7 +124,7 @@ def _predict_points(
 
     if points:
         try:
-            parsed = [parse_point(predictor.schema, text) for text in points]
+            parsed = [parse_point(predictor.schema, text, hints.decimal) for text in points]
         except ValueError as error:
             raise ValueError(f"--point: {error}") from None
         answers = [predictor.answer(point) for point in parsed]
@@ -141,7 +141,7 @@ def _predict_points(
             if not line.strip():
                 break
             try:
-                answer = predictor.answer(parse_point(predictor.schema, line))
+                answer = predictor.answer(parse_point(predictor.schema, line, hints.decimal))
             except ValueError as error:
                 terminal.error(str(error))
                 continue

@@ -73,6 +73,7 @@ def test_the_label_is_guessed(tmp_path, columns, label):
         ({"code": CODES, "x": X, "year": [2007, 2008] * 6}, "code"),
         ({"kind": KINDS, "x": X, "town": ["p", "q", "r"] * 4}, "town"),
         ({"sex": KINDS, "x": X, "outcome": CODES}, "outcome"),
+        ({"x": X, "code": CODES, "remark": ["check", "redo"] + [""] * 10}, "code"),
         ({"kids": CODES, "sex": KINDS, "x": X, "quality": [1, 2, 3, 4, 5, 6] * 2}, "quality"),
         ({"class": KINDS, "x": X, "label": CODES}, "class"),
         ({"code": CODES, "x": X, "y": X, "floor": [1, 2, 3] * 4}, "code"),
@@ -134,7 +135,7 @@ def test_text_features_are_one_hot(tmp_path):
         ("None", "is not a number"),
         ("1_0", "is not a number"),
         ("#DIV/0!", "is not a number"),
-        ('"1,5"', "does not have the decimal point"),
+        ('"1,5"', "needs --decimal comma"),
         ("-inf", "is infinite"),
         ("1e999", "has more digits"),
         ("9007199254740993", "has more digits"),
@@ -181,6 +182,22 @@ def test_a_mostly_empty_column_costs_no_rows(tmp_path):
 
 def test_a_rare_class_called_average_is_no_total(tmp_path):
     assert len(read(tmp_path, table(x=X, label=[*KINDS[:-1], "average"]))) == 12
+
+
+def test_totals_are_neither_trained_on_nor_tested(tmp_path):
+    content = table(
+        name=[*"abcd", "Gesamtergebnis", "Source: us"], x=[1.5, 2, 8, 9, 20.5, ""], y=[0, 0, 1, 1, 2, ""]
+    )
+    path = write(tmp_path, content)
+    result = run("eval", path, "-k", 1, "--ignore", "name", "--test", path, "--json")
+    assert (result.json["n_train"], result.json["n_test"]) == (4, 4)
+    assert result.err.count("totals from line 6 on") == 2
+
+
+def test_figures_beside_the_table_are_no_feature(tmp_path):
+    examples = read(tmp_path, table(**{"x": X, "code": CODES, "": [""] * 12, " ": X[:5] + [""] * 7}))
+    assert (len(examples), examples.schema.feature_names) == (12, ["x"])
+    assert "column 4 (beside the table)" in examples.summary
 
 
 def test_true_and_false_match_in_any_letter_case(tmp_path):

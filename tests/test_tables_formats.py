@@ -207,6 +207,8 @@ def test_excel_with_a_remark_beside_the_table_and_hashes_in_it(tmp_path):
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         FRAME.assign(id=[f"# {row}" for row in range(6)])[["id", *FRAME]].to_excel(book, index=False)
         book.sheets["Sheet1"]["F3"] = "check this"
+        for cell in ("F7", "G7", "H7", "I7", "J7"):
+            book.sheets["Sheet1"][cell] = "later"
     examples = read_examples(tmp_path / "book.xlsx")
     assert (matrix(examples), labels(examples)) == (ROWS, SIZES)
 
@@ -281,6 +283,7 @@ BAD_FILES = {
     "is not a table": bytes(range(256)) * 4,
     "UTF-16 with a byte-order mark": PEOPLE.encode("utf-16-le"),
     "Add the missing name": "income,class\n850,a,2\n2400,b,1\n",
+    "may hold row names or values": "id,age\n1,25,no\n2,30,yes\n",
     "cut short": gzip.compress(PEOPLE.encode())[:-12],
     "mixes text encodings": ("x,y\n" + "1,é\n" * 40_000).encode() + "2,é\n".encode("cp1252"),
     "old or encrypted Excel": b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1",

@@ -1,6 +1,7 @@
 """Decimal marks and thousands separators: read rightly, or refused."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from tabular import matrix, read, refusal, run, write
 
@@ -60,10 +61,6 @@ def test_the_first_decimal_may_come_late(tmp_path, cell, separator):
     assert numbers(tmp_path, ["8"] * 1500 + [cell], separator)[-1] == 8.5
 
 
-def test_the_option_does_not_overrule_plain_evidence(tmp_path):
-    assert numbers(tmp_path, ["0.5", "2.400"], ",", decimal="comma") == [0.5, 2.4]
-
-
 def test_a_doubtful_number_is_not_classified(tmp_path):
     train = write(tmp_path, "income;class\n800;low\n2500;high\n")
     new = write(tmp_path, "income;name\n850;a\n2.400;b\n", "new.csv")
@@ -72,3 +69,34 @@ def test_a_doubtful_number_is_not_classified(tmp_path):
     result = run("predict", train, "-k", 1, "--input", new, "--decimal", "comma")
     assert result.out.splitlines()[2] == "2.400;b;high;1;0"
     assert "--decimal must be one of" in refusal("eval", train, "--decimal", "dot")
+
+
+@pytest.mark.parametrize("other", [["", "3.5", "", ""], ["2.1", "2.1", "2.2", "2.2"]])
+def test_a_point_in_another_column_does_not_shrink_thousands(tmp_path, other):
+    sales = ["950", "1.200", "980", "12.500"]
+    content = "sales;other;class\n" + "".join(f"{a};{b};a\n" for a, b in zip(sales, other, strict=True))
+    with pytest.raises(ValueError, match=r"'1\.200' may have .*--decimal"):
+        read(tmp_path, content, ignore=["other"])
+    assert matrix(read(tmp_path, content, ignore=["other"], decimal="comma")) == [
+        [950],
+        [1200],
+        [980],
+        [12500],
+    ]
+
+
+def test_typed_points_follow_the_same_rules(tmp_path):
+    command = "predict", write(tmp_path, "x;y;class\n950;0,5;low\n12.500;3,5;high\n"), "-k", 1, "--json"
+    assert run(*command, "--point", "13.000;3,5").json["prediction"] == "high"
+    assert "--decimal" in refusal(*command, "--point", "13.000;3")
+    assert run(*command, "--point", "13.000 3.5", "--decimal", "comma").json["prediction"] == "high"
+
+
+def test_a_sheet_with_numbers_as_text_beside_true_ones(tmp_path):
+    pytest.importorskip("openpyxl")
+    frame = pd.DataFrame({"text": ["1,500", "50.000"], "true": [1.234, 2.5], "class": ["a", "b"]})
+    frame.to_excel(tmp_path / "book.xlsx", index=False)
+    assert matrix(read(tmp_path, (tmp_path / "book.xlsx").read_bytes(), decimal="comma")) == [
+        [1.5, 1.234],
+        [50000, 2.5],
+    ]

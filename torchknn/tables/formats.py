@@ -115,13 +115,11 @@ def _workbook(name: str, file: IO[bytes], stack: ExitStack, hints: Hints, expect
     if hints.sheet is not None:
         used = list(widths)[find_named(list(widths), hints.sheet, f"{name} has no sheet {hints.sheet!r}")]
     with _reading_workbook(name):
-        width = _copy_sheet(book[used], text)
+        width = _copy_sheet(book[used], text, "," if hints.decimal == "comma" else ".")
     others = [f"sheet {title!r}" for title in widths if widths[title] and title != used]
     if others:
         name += f" (sheet {used!r}, one of {len(others) + 1})"
     copy = cast(IO[bytes], text.buffer)
-    # A sheet's numbers have been copied with points, whatever mark its user sees.
-    hints = Hints(header=hints.header, decimal="point" if hints.decimal == "point" else None)
     table = text_table(name, copy, _share_read(copy), hints, expected, width)
     return replace(table, unit="row", left_out=table.left_out + others)
 
@@ -132,11 +130,11 @@ def _reading_workbook(name: str) -> Iterator[None]:
         yield
 
 
-def _copy_sheet(sheet: Any, text: IO[str]) -> int:
+def _copy_sheet(sheet: Any, text: IO[str], decimal: str) -> int:
     """Write a sheet as CSV, and give its width. In quotes, a cell that starts with # is no comment."""
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
     gap = width = 0
-    for cells in _sheet_rows(sheet):
+    for cells in _sheet_rows(sheet, decimal):
         if cells:
             writer.writerows([[""]] * gap + [cells])
         gap, width = 0 if cells else gap + 1, max(width, len(cells))
@@ -144,11 +142,13 @@ def _copy_sheet(sheet: Any, text: IO[str]) -> int:
     return width
 
 
-def _sheet_rows(sheet: Any) -> Iterator[list[str]]:
+def _sheet_rows(sheet: Any, decimal: str = ".") -> Iterator[list[str]]:
     """Each row's cells, up to the last that is filled."""
     sheet.reset_dimensions()  # Some programs record a wrong size.
     for row in sheet.iter_rows(values_only=True):
-        cells = [spelt(value) for value in row]
+        cells = [
+            spelt(value).replace(".", decimal) if type(value) is float else spelt(value) for value in row
+        ]
         while cells and not cells[-1]:
             cells.pop()
         yield cells

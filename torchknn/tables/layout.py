@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
 from .cells import MISSING_NUMBERS, folded
 from .numerals import Notation, find_notation, is_number, is_numeral
-from .roles import is_label_name
+from .roles import is_key_name, is_label_name
 from .table import Hints, check_width
 
 WHITESPACE = " "
@@ -78,20 +78,22 @@ def find_layout(
     else:
         names = sample.commented_header(lines[:start]) if header is not False else []
     one_short = 0 < len(names) == sample.width - 1 and sample.width - 1 in sample.used
-    if one_short and not sheet_width and _starts_with_row_names(name, rows, lines):
+    if one_short and not sheet_width and _starts_with_row_names(name, names[0], rows, lines):
         names = ["", *names]
     width = sheet_width or max((column + 1 for column in sample.used if column < sample.width), default=0)
     names = names + [""] * (width - len(names))
     while len(names) > width and not names[-1]:
         names.pop()
-    notation = find_notation((cell for row in rows for cell in row.cells), separator, hints.decimal)
+    notation = find_notation(
+        zip_longest(*(row.cells for row in rows), fillvalue=""), separator, hints.decimal
+    )
     text_columns = {
         column
         for row in rows
         for column, cell in enumerate(row.cells)
         if cell not in MISSING_NUMBERS and not is_number(cell, notation.decimal)
     }
-    if first == 0 and separator != WHITESPACE:
+    if first == 0 and separator != WHITESPACE and not any(names):
         start = 0  # Rows of empty cells at the top are rows too.
     most_fields = max((len(row.cells) for row in rows), default=0)
     return Layout(names, start, separator, notation, text_columns, most_fields, titles)
@@ -112,7 +114,7 @@ class _Sample:
                 if cell not in MISSING_NUMBERS:
                     lead[column] += 1 if is_numeral(cell) else -1
         self.numeric = {column for column, numbers in lead.items() if numbers >= 0}
-        self.filled = max(record.filled for record in body)
+        self.filled = max(sum(map(bool, record.cells[: self.width])) for record in body)
 
     def find_start(self, name: str, header: bool | None, expected: set[str]) -> tuple[int | None, int]:
         """Which record is the header, if any, and which is the first row."""
@@ -258,16 +260,17 @@ def _fit(lines: list[str], separator: str) -> float:
     return agreeing / len(records) + numbers / 4 - joined / max(len(cells), 1)
 
 
-def _starts_with_row_names(name: str, rows: list[_Record], lines: list[str]) -> bool:
+def _starts_with_row_names(name: str, first_name: str, rows: list[_Record], lines: list[str]) -> bool:
     """Whether a header that is one name short is R's, which names its rows but not their column."""
     starts = [row.cells[0] for row in rows]
     if len(set(starts)) < len(starts):
         return False
-    if lines[rows[0].start].lstrip().startswith('"') or not any(map(is_numeral, starts)):
+    if lines[rows[0].start].lstrip().startswith('"'):
         return True
-    if not all(map(str.isdecimal, starts)):
+    has_numbers = any(map(is_numeral, starts))
+    if has_numbers and not all(map(str.isdecimal, starts)):
         return False
-    if _are_row_numbers(starts):
+    if (not has_numbers or _are_row_numbers(starts)) and not is_key_name(first_name):
         return True
     raise ValueError(
         f"{name} has one more column than its header names, and the first may hold row names or values. "

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -15,6 +16,7 @@ MARK_NAMES = {".": "point", ",": "comma"}
 _OTHER = {".": ",", ",": "."}
 _MINUS = "\u2212"  # which Nordic locales write
 _SEPARATORS = "' \u00a0\u2009\u202f\u2019"  # of thousands, besides the mark that is not the decimal one
+_ONES = str.maketrans("23456789", "1" * 8)
 _PLAIN = {
     mark: re.compile(rf"[+-]?(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]{{1,4}})?")
     for mark in _OTHER
@@ -35,22 +37,29 @@ class Notation(NamedTuple):
     grouped: bool = False  # whether the other mark, alone before three digits, surely parts thousands
 
 
-def find_notation(cells: Iterable[str], separator: str, given: str | None) -> Notation:
-    """Judge by some cells. Where they leave a doubt, take the `given` mark or the separator's usual one."""
-    usual = {"point": ".", "comma": ",", None: "," if separator == ";" else "."}[given]
+def find_notation(columns: Iterable[Sequence[str]], separator: str, given: str | None) -> Notation:
+    """The `given` notation, or the one that the first cells of these columns show."""
+    if given is not None:
+        return Notation("," if given == "comma" else ".", known=True, grouped=True)
+    usual = "," if separator == ";" else "."
     other = _OTHER[usual]
-    alike = unlike = either = 0
-    for cell in cells:
-        if other in cell and _plain(cell, other):
-            fits_both = bool(_plain(cell, usual))
-            either += fits_both
-            unlike += not fits_both
-        elif usual in cell or other in cell:
-            alike += bool(_plain(cell, usual))
-    if unlike and unlike + either > alike:
-        return Notation(other, known=True)
-    known = bool(alike or given)
-    return Notation(usual, known, grouped=known and not unlike)
+    votes: Counter[str] = Counter()
+    doubtful, like_thousands = False, False
+    for cells in columns:
+        numerals = {form: count for form, count in _forms(cells).items() if is_numeral(form)}
+        if 2 * sum(numerals.values()) < len(cells):
+            continue  # A figure among remarks says nothing about the measurements.
+        unsure = [cell for cell in numerals if _is_doubtful(cell)]
+        alike = sum(count for cell, count in numerals.items() if not _plain(cell, other))
+        unlike = sum(count for cell, count in numerals.items() if other in cell and not _plain(cell, usual))
+        doubtful |= any(usual in cell for cell in unsure)
+        if alike or unlike:
+            votes[other if unlike > alike else usual] += 1
+        elif any(other in cell for cell in unsure) and any(map(str.isdecimal, numerals)):
+            like_thousands = True
+    if votes[other] > votes[usual]:
+        return Notation(usual) if like_thousands else Notation(other, known=True)
+    return Notation(usual, known=doubtful or votes[usual] > 0, grouped=votes[usual] > votes[other] == 0)
 
 
 def is_number(word: str, marks: str = ".,") -> bool:
@@ -102,7 +111,8 @@ def why_not_a_number(word: str, notation: Notation) -> str:
     if _is_doubtful(word):
         return "may have a decimal mark or a thousands separator (say which with --decimal point or comma)"
     if is_numeral(word):
-        return f"does not have the decimal {MARK_NAMES[notation.decimal]} of the table's other numbers"
+        own, others = MARK_NAMES[_OTHER[notation.decimal]], MARK_NAMES[notation.decimal]
+        return f"needs --decimal {own}, but the table is read with a decimal {others}"
     return "is not a number"
 
 
@@ -111,6 +121,12 @@ def is_vast(values: np.ndarray) -> bool:
     if not values.size:
         return False
     return max(float(np.fmax.reduce(values)), -float(np.fmin.reduce(values))) >= EXACT_INTEGERS
+
+
+def _forms(cells: Sequence[str]) -> Counter[str]:
+    """The cells with each digit but a leading zero made a 1, which leaves few distinct ones to judge."""
+    ones = re.sub(r"0(?<=[0-9.,]0)", "1", "\0".join(cells).translate(_ONES))
+    return Counter(ones.split("\0"))
 
 
 def _plain(word: str, decimal: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .cells import MISSING, MISSING_NUMBERS, cleaned, folded
 from .columns import Column
-from .numerals import Notation, is_number, to_number, why_not_a_number
+from .numerals import Notation, find_notation, to_number, why_not_a_number
 from .schema import Feature, Schema, places_in
 from .table import Table
 from .wording import counted, listed, shortened
@@ -119,7 +119,7 @@ class Queries:
         return notes
 
 
-def parse_point(schema: Schema, text: str) -> np.ndarray:
+def parse_point(schema: Schema, text: str, decimal: str | None = None) -> np.ndarray:
     """A matrix of one row, from typed values with commas, semicolons or spaces between them."""
     values = _split_point(text, len(schema.features))
     if len(values) != len(schema.features):
@@ -127,7 +127,8 @@ def parse_point(schema: Schema, text: str) -> np.ndarray:
             f"expected {counted(len(schema.features), 'value')} ({listed(schema.feature_names)}), "
             f"but got {len(values)}"
         )
-    return schema.encode([_one_cell(*pair) for pair in zip(schema.features, values, strict=True)])
+    notation = find_notation(zip(values), ";" if ";" in text else ",", decimal)._replace(known=False)
+    return schema.encode([_one_cell(*pair, notation) for pair in zip(schema.features, values, strict=True)])
 
 
 def _split_point(text: str, count: int) -> list[str]:
@@ -144,12 +145,11 @@ def _split_point(text: str, count: int) -> list[str]:
     return values
 
 
-def _one_cell(feature: Feature, word: str) -> Column:
+def _one_cell(feature: Feature, word: str, notation: Notation) -> Column:
     missing = word in (MISSING_NUMBERS if feature.categories is None else MISSING)
     if missing and feature.fill is None:
         raise ValueError(f"{feature.name} needs a value")
     if feature.categories is None:
-        notation = Notation("," if is_number(word, ",") else ".")
         value = np.nan if " " in word else to_number(word, notation)  # A space may stand for a lost comma.
         if np.isnan(value) and not missing:
             why = "is not one number" if " " in word else why_not_a_number(word, notation)

@@ -36,6 +36,11 @@ def is_label_name(name: str) -> bool:
     return bool(tokens & _LABEL_WORDS) and tokens <= _LABEL_WORDS | _LABEL_QUALIFIERS
 
 
+def is_key_name(name: str) -> bool:
+    """Whether a name suits a column in which each row differs."""
+    return bool(set(_tokens(name)) & {*_ID_WORDS, "name", "date", "time"} or _COUNTER_NAMES.fullmatch(name))
+
+
 def is_dressed_number(column: Column) -> bool:
     """Whether words are measurements with a unit or a thousands separator, rather than categories."""
     words = [word for word in (column.words or [])[:100] if word not in MISSING_NUMBERS]
@@ -48,6 +53,11 @@ def is_dressed_number(column: Column) -> bool:
     if re.fullmatch(f"%|{_MONEY}", units.pop()):
         return True
     return len(found) > 10 or any(re.search(r"[0-9][.,][0-9]", match[0]) for match in found)
+
+
+def is_sparse(missing: np.ndarray) -> bool:
+    """Whether a column is mostly empty, as one of remarks is."""
+    return bool(4 * np.count_nonzero(missing) > 3 * len(missing))
 
 
 def why_no_feature(column: Column, position: int, table: Table) -> str | None:
@@ -101,7 +111,7 @@ def guess_label(table: Table, columns: Mapping[int, Column], passed_over: str | 
         # A last column of codes is as likely, unless the text comes first and it is one of many measurements.
         if text != [last] and classes and (classes <= 5 or text != [first] or len(_candidates(columns)) == 2):
             raise _doubt(table, columns, "the last column is as likely as the text column", [*text, last])
-        return text[0]
+        return _unless_sparse(table, columns, text[0])
     if passed_over:
         raise _doubt(
             table, columns, f"the last column, {passed_over!r}, looks like free text or a measurement", []
@@ -115,7 +125,13 @@ def guess_label(table: Table, columns: Mapping[int, Column], passed_over: str | 
         and 2 * len(_candidates(columns)) <= len(columns)
     ):
         raise _doubt(table, columns, "the first column is as likely as the last", [first, last])
-    return last
+    return _unless_sparse(table, columns, last)
+
+
+def _unless_sparse(table: Table, columns: Mapping[int, Column], guess: int) -> int:
+    if is_sparse(columns[guess].missing):
+        raise _doubt(table, columns, f"{columns[guess].name!r} is mostly empty", [])
+    return guess
 
 
 def _is_whole(values: np.ndarray) -> bool:

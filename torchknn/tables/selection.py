@@ -1,6 +1,5 @@
 """Which of a table's columns and rows to learn from, and what to tell the user about the rest."""
 
-import re
 import shlex
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -12,13 +11,12 @@ from .cells import MISSING_NUMBERS, folded
 from .columns import Column
 from .examples import Examples, learn_feature
 from .numerals import is_number, why_not_a_number
-from .roles import ROW_NUMBERS, guess_label, is_dressed_number, is_label_name, why_no_feature
+from .roles import ROW_NUMBERS, guess_label, is_dressed_number, is_label_name, is_sparse, why_no_feature
 from .schema import Schema, places_in
 from .table import Hints, Table, find_column, find_columns
 from .wording import counted, listed, shortened
 
-_TOTALS = re.compile(r"((grand )?total[se]?|totaal|summe|gesamt|somme):?", re.I)
-_SUMMARIES = re.compile(rf"{_TOTALS.pattern}|(sum|mean|average|mittelwert|moyenne):?", re.I)
+_BESIDE = "beside the table"
 _ONE_COLUMN = "It needs a label and another column, separated by commas, semicolons, tabs or spaces"
 
 
@@ -66,8 +64,6 @@ class Selection:
         self.left_out = list(table.left_out)
 
     def examples(self) -> Examples:
-        while self._drop_totals():
-            pass
         columns = {at: self._typed(at) for at in self.written}
         label = self._choose_columns(columns)
         if all(at == label or at in self.unused for at in columns):  # Then 1, 2, 3 must be the measurement.
@@ -109,19 +105,6 @@ class Selection:
             [note for note in notes if note],
         )
 
-    def _drop_totals(self) -> bool:
-        """Leave out a last row of sums or means, which spreadsheets often have; say if there was one."""
-        filled = [column for column in self.written.values() if not column.take(slice(-1, None)).missing[0]]
-        for column in filled if len(self.lines) >= 3 else ():
-            # Further along the row, `average` is as likely to be a class.
-            words = _SUMMARIES if column is filled[0] else _TOTALS
-            if column.words and words.fullmatch(column.word(-1)) and column.counts()[column.values[-1]] == 1:
-                self.left_out.append(f"{self.table.unit} {self.lines[-1]} ({column.word(-1)})")
-                self.lines = self.lines[:-1]
-                self.written = {at: column.take(slice(-1)) for at, column in self.written.items()}
-                return True
-        return False
-
     def _typed(self, at: int) -> Column:
         """A column is numeric if at least half of its values are numbers; its other words are strays."""
         column = self.written[at]
@@ -146,6 +129,7 @@ class Selection:
                 continue
             if reason == "empty" or (reason and not is_label and at not in self.categorical):
                 self.unused[at] = reason
+        self._drop_side_notes(columns)
         if self.label is not None:
             return self.label
         usable = {at: column for at, column in columns.items() if at not in self.unused}
@@ -158,11 +142,21 @@ class Selection:
         if not candidates:
             self.left_out += self._unused_columns()
             raise ValueError(f"{self.table.name} has no label{self._left_out_so_far()}. Name it with --label")
-        last = max(at for at in columns if self.unused.get(at) != "empty")
+        last = max(at for at in columns if self.unused.get(at) not in ("empty", _BESIDE))
         if last in candidates and _has_padded_codes(self.written[last]):
             candidates[last] = self.written[last]
         passed_over = last in dressed or self.unused.get(last) == "free text"
         return guess_label(self.table, candidates, columns[last].name if passed_over else None)
+
+    def _drop_side_notes(self, columns: dict[int, Column]) -> None:
+        """Leave out the nameless columns that an empty one parts from the table."""
+        named = max((at for at, name in enumerate(self.table.header) if name), default=len(self.table.header))
+        gap = next(
+            (at for at in columns if at > named and self.unused.get(at) == "empty"), len(self.table.header)
+        )
+        for at in columns:
+            if at > gap and at != self.label:
+                self.unused.setdefault(at, _BESIDE)
 
     def _labelled_rows(self, labels: Column) -> np.ndarray:
         rows = np.arange(len(self.lines))[self.reading.rows or slice(None)]
@@ -182,9 +176,9 @@ class Selection:
     def _drop_sparse(self, features: dict[int, Column], rows: np.ndarray) -> None:
         """Leave out columns, such as remarks, whose gaps would cost nearly all the rows."""
         for at, column in list(features.items()):
-            known = np.count_nonzero(~column.missing[rows]) if column.missing.any() else len(rows)
-            if not known or (4 * known < len(rows) and not self.reading.impute):
-                self.unused[at] = "mostly empty" if known else "empty"
+            missing = column.missing[rows] if column.missing.any() else np.zeros(1, dtype=bool)
+            if missing.all() or (is_sparse(missing) and not self.reading.impute):
+                self.unused[at] = "empty" if missing.all() else "mostly empty"
                 del features[at]
 
     def _complete_rows(self, features: Iterable[Column], rows: np.ndarray) -> np.ndarray:

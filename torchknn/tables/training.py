@@ -11,6 +11,7 @@ from .examples import Examples
 from .roles import is_label_name
 from .selection import Reading, Selection, chosen_columns
 from .table import Block, Table
+from .totals import without_totals
 
 BUILT_IN = {"iris": "species", "skin": "class"}  # and the names of their labels
 
@@ -46,9 +47,9 @@ def read_columns(
     wanted: Collection[int],
     progress: Callable[[int, int], None] | None = None,
 ) -> tuple[np.ndarray, dict[int, Column]]:
-    """All the rows' line numbers, and the wanted columns by position."""
+    """The line numbers of all the rows but totals, and the wanted columns by position."""
     lines = []
-    pieces: dict[int, list[np.ndarray]] = {at: [] for at in wanted}
+    pieces: dict[int, list[np.ndarray]] = {at: [] for at in sorted({0, *wanted})}  # the first names a total
     for block in blocks:
         lines.append(block.lines)
         for at, column in pieces.items():
@@ -58,7 +59,8 @@ def read_columns(
     if not sum(map(len, lines)):
         hint = " below its header. If that line is a row, add --no-header" if table.has_header else ""
         raise ValueError(f"{table.name} has no rows{hint}")
-    return np.concatenate(lines), {at: Column.of(table.names[at], pieces.pop(at)) for at in list(pieces)}
+    columns = {at: Column.of(table.names[at], pieces.pop(at)) for at in list(pieces)}
+    return without_totals(table, np.concatenate(lines), columns)
 
 
 def _built_in(name: str, reading: Reading, progress: Callable[[int, int], None] | None) -> Examples:
