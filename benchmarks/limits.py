@@ -33,7 +33,7 @@ def normal(count: int, columns: int, asked: int) -> tuple[float, float | None]:
 def hard(kind: str) -> tuple[float, float | None]:
     points, random = workloads.normal(105_000, 128, 0)().rows, np.random.default_rng(1)
     if kind == "normal, float32 screen":
-        from torchknn.engines.compiled import products
+        from torchknn._engines.compiled.screen import products
 
         products.HAS_BYTE_DOT = False
     elif kind == "one huge column":

@@ -40,8 +40,8 @@ def evaluate(
     if test_sheet is not None and test is None:
         raise ValueError("--test-sheet needs --test, the workbook")
 
-    from torchknn import evaluation
-    from torchknn.tables.predictor import Predictor
+    from torchknn._workflows import evaluation
+    from torchknn._workflows.predictor import Predictor
 
     from . import reports, sources, terminal, views
 

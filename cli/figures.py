@@ -9,7 +9,7 @@ import matplotlib
 from matplotlib.backend_bases import FigureCanvasBase
 from matplotlib.figure import Figure
 
-from torchknn.files import replacing
+from torchknn._util.atomic import replacing
 
 from . import terminal
 from .options import Picture

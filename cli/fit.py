@@ -24,7 +24,7 @@ def fit(
     if str(output) == "-":
         raise ValueError("--output needs a file name: a model cannot go to standard output")
 
-    from torchknn.tables.predictor import Predictor, settings_of
+    from torchknn._workflows.predictor import Predictor, settings_of
 
     from . import reports, sources, terminal, views
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 if TYPE_CHECKING:
-    from torchknn.tables.selection import Reading
-    from torchknn.tables.table import Hints
+    from torchknn._tables.infer.selection import Reading
+    from torchknn._tables.io.table import Hints
 
 
 def option(*flags: str, panel: str | None = None, default: str | bool = False, **details: Any) -> Any:
@@ -168,7 +168,7 @@ class Columns:
     ] = False
 
     def reading(self) -> "Reading":
-        from torchknn.tables.selection import Reading
+        from torchknn._tables.infer.selection import Reading
 
         values = given(self)
         if self.rows is not None:
@@ -177,7 +177,7 @@ class Columns:
 
     def hints(self, sheet: str | None) -> "Hints":
         """For a second table, which has its own sheet."""
-        from torchknn.tables.table import Hints
+        from torchknn._tables.io.table import Hints
 
         return Hints(header=self.header, decimal=self.decimal, sheet=sheet)
 

@@ -10,17 +10,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import MaxNLocator
 
-from torchknn.evaluation import Evaluation
-from torchknn.tables.examples import Examples
-from torchknn.tables.predictor import Answer, Predictor, settings_of
-from torchknn.tables.projection import project
-from torchknn.tables.wording import shortened
+from torchknn._tables.infer.examples import Examples
+from torchknn._tables.wording import shortened
+from torchknn._workflows.evaluation import Evaluation
+from torchknn._workflows.predictor import Answer, Predictor, settings_of
+from torchknn._workflows.projection import project
 
 from .terminal import printable
 from .views import describe, describe_vote
 
 if TYPE_CHECKING:
-    from torchknn.tuning import Trial
+    from torchknn._models.tuning import Trial
 
 _COLOURS = [colormaps["tab10"](at) for at in (0, 1, 2, 3, 4, 5, 6, 8, 9)]
 _OTHERS = (0.7, 0.7, 0.7, 1.0)

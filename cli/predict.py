@@ -10,8 +10,8 @@ import typer
 from .options import Columns, DataOrModel, Json, Picture, Search, Vote, given, option
 
 if TYPE_CHECKING:
-    from torchknn.tables.predictor import Answer, Predictor
-    from torchknn.tables.table import Hints
+    from torchknn._tables.io.table import Hints
+    from torchknn._workflows.predictor import Answer, Predictor
 
 EXAMPLES = [
     "torchknn predict",
@@ -64,7 +64,7 @@ def predict(
     if data == "-" and not points and source is None:
         raise ValueError("standard input holds the data, so give the new points with --point or --input")
 
-    from torchknn.tables.predictor import Predictor
+    from torchknn._workflows.predictor import Predictor
 
     from . import sources
 
@@ -82,7 +82,7 @@ def predict(
 
 
 def _predict_file(predictor: "Predictor", source: str, output: str, hints: "Hints", as_json: bool) -> None:
-    from torchknn.tables.batch import predict_file
+    from torchknn._workflows.batch import predict_file
 
     from . import terminal
 
@@ -104,7 +104,7 @@ def _predict_file(predictor: "Predictor", source: str, output: str, hints: "Hint
 def _predict_points(
     predictor: "Predictor", points: list[str] | None, hints: "Hints", as_json: bool, picture: Picture
 ) -> None:
-    from torchknn.tables.queries import parse_point
+    from torchknn._tables.infer.queries import parse_point
 
     from . import reports, terminal, views
 

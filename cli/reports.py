@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from torchknn.evaluation import Evaluation
-from torchknn.tables.predictor import Answer, Predictor, settings_of
-from torchknn.tables.schema import Schema
+from torchknn._tables.infer.schema import Schema
+from torchknn._workflows.evaluation import Evaluation
+from torchknn._workflows.predictor import Answer, Predictor, settings_of
 
 
 def evaluation(result: Evaluation, schema: Schema, seed: int) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def segment(
     search: Search,
 ) -> None:
     """Classify every pixel of a photo by its colour: skin is white, and the rest black."""
-    from torchknn import photos
+    from torchknn._workflows import photos
 
     from . import sources, terminal
 

@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 from typing import Any
 
-from torchknn.saving import is_model
-from torchknn.tables.examples import Examples
-from torchknn.tables.overwriting import refuse_overwrite
-from torchknn.tables.predictor import Predictor
-from torchknn.tables.training import BUILT_IN, read_examples
+from torchknn._models.saving import is_model
+from torchknn._tables.infer.examples import Examples
+from torchknn._tables.infer.reading import BUILT_IN, read_examples
+from torchknn._tables.io.overwriting import refuse_overwrite
+from torchknn._workflows.predictor import Predictor
 
 from . import terminal
 from .options import Columns, Picture, as_arguments

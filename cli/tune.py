@@ -77,7 +77,7 @@ def tune(
     """Rank k, p, weights and scaling by leave-one-out accuracy, or with --folds."""
     options = {**grid.parsed(), **given(search)}
 
-    from torchknn.evaluation import tune_examples
+    from torchknn._workflows.evaluation import tune_examples
 
     from . import sources, terminal, views
 

@@ -8,14 +8,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from torchknn.evaluation import Evaluation
-from torchknn.tables.predictor import Answer, Predictor
-from torchknn.tables.wording import counted, listed
+from torchknn._tables.wording import counted, listed
+from torchknn._workflows.evaluation import Evaluation
+from torchknn._workflows.predictor import Answer, Predictor
 
 from .terminal import err, literal, out, say, tell
 
 if TYPE_CHECKING:
-    from torchknn.tuning import Trial
+    from torchknn._models.tuning import Trial
 
 _MOST_ROWS = 50  # of classes or features
 

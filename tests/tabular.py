@@ -9,8 +9,8 @@ from unittest import mock
 import numpy as np
 from typer.testing import CliRunner
 
-from torchknn.tables.selection import Reading
-from torchknn.tables.training import read_examples
+from torchknn._tables.infer.reading import read_examples
+from torchknn._tables.infer.selection import Reading
 from torchknn_cli.main import app
 
 COMMAND = [sys.executable, "-m", "torchknn_cli"]

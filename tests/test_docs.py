@@ -55,7 +55,10 @@ def test_the_distributed_example():
         assert all(printed.endswith("done\n") for printed in pool.map(run, "01"))
 
 
-@pytest.mark.parametrize("name", ["functional", "index", "classifier", "regressor", "tuning"])
+@pytest.mark.parametrize(
+    "name",
+    ["_search.functional", "_search.index", "_models.classifier", "_models.regressor", "_models.tuning"],
+)
 def test_docstrings(name):
     failed, attempted = doctest.testmod(importlib.import_module(f"torchknn.{name}"))
     assert attempted and not failed

@@ -3,13 +3,13 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from .classifier import KNNClassifier
-from .functional import knn
-from .index import NeighborIndex, Neighbors
-from .probing import probe
-from .regressor import KNNRegressor
-from .saving import load
-from .tuning import tune
+from ._models.classifier import KNNClassifier
+from ._models.probing import probe
+from ._models.regressor import KNNRegressor
+from ._models.saving import load
+from ._models.tuning import tune
+from ._search.functional import knn
+from ._search.index import NeighborIndex, Neighbors
 
 if TYPE_CHECKING:
     from . import datasets as datasets

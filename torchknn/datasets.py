@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .files import replacing
+from ._util.atomic import replacing
 
 SKIN_FILE = "Skin_NonSkin.txt"
 SKIN_URL = "https://archive.ics.uci.edu/static/public/229/skin+segmentation.zip"

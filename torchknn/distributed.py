@@ -11,19 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .classifier import KNNClassifier
-from .compiling import uncompiled
-from .devices import check_device
-from .index import Neighbors, like_queries, searcher_of
-from .inputs import as_queries, column_names, device_of, match_columns, result_dtype
-from .labels import encode, joined
-from .metric import Metric
-from .model import Answer
-from .ranking import Found
-from .scaling import Scaling
-from .searcher import Progress, Searcher, SearchOptions, Summary, distances_and_rows
-from .shards import Ranks, Shards
-from .training import TrainingSet
+from ._core.inputs import as_queries, column_names, device_of, match_columns, result_dtype
+from ._core.labels import encode, joined
+from ._core.metric import Metric
+from ._core.ranking import Found
+from ._core.scaling import Scaling
+from ._models.classifier import KNNClassifier
+from ._models.model import Answer
+from ._models.training_set import TrainingSet
+from ._search.index import Neighbors, like_queries, searcher_of
+from ._search.searcher import Progress, Searcher, SearchOptions, Summary, distances_and_rows
+from ._search.shards import Ranks, Shards
+from ._util.devices import check_device
+from ._util.eager import uncompiled
 
 __all__ = ["ShardedClassifier", "ShardedIndex"]
 

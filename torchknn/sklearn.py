@@ -17,15 +17,15 @@ try:
 except ImportError as error:
     raise ImportError("torchknn.sklearn needs scikit-learn 1.6 or newer: pip install scikit-learn") from error
 
-from . import vote
-from .index import searcher_of
-from .inputs import as_numbers, as_rows
-from .labels import as_labels, encode
-from .metric import Metric
-from .options import check_choice, check_count
-from .ranking import Found
-from .searcher import SearchOptions, Summary, distances_and_rows, in_cache
-from .serial import take
+from ._core import vote
+from ._core.inputs import as_numbers, as_rows
+from ._core.labels import as_labels, encode
+from ._core.metric import Metric
+from ._core.ranking import Found
+from ._search.index import searcher_of
+from ._search.searcher import SearchOptions, Summary, distances_and_rows, in_cache
+from ._util.one_thread import take
+from ._util.options import check_choice, check_count
 
 __all__ = ["KNeighborsClassifier", "KNeighborsRegressor"]
 

@@ -1,0 +1,77 @@
+"""The tie rule on tensors: neighbours rank by key, then by row."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchknn._util.one_thread import take
+
+NOBODY = 2**63 - 1
+"""The key and the row of a place that no neighbour has taken; its distance is infinite."""
+
+
+class Found(NamedTuple):
+    """Each query's neighbours, nearest first, as three (queries, k) tensors.
+
+    Rows with the same key all report the distance of the first, so that ties look and vote like ties.
+    """
+
+    keys: Tensor
+    distances: Tensor
+    rows: Tensor
+
+    @staticmethod
+    def nobody(queries: int, k: int, device: torch.device) -> "Found":
+        keys = torch.full((queries, k), NOBODY, device=device)
+        return Found(keys, torch.full_like(keys, torch.inf, dtype=torch.float64), keys.clone())
+
+    def take(self, queries: Tensor) -> "Found":
+        return Found(*(take(part, queries) for part in self))
+
+    def shifted(self, offset: int) -> "Found":
+        """The same neighbours, with rows numbered from `offset`."""
+        return self._replace(rows=self.rows + offset)
+
+
+def merge(lists: Sequence[Found], k: int) -> Found:
+    """The k best of each query's lists, which need not be sorted and have no row in common."""
+    keys, distances, rows = (
+        lists[0] if len(lists) == 1 else (torch.cat(p, 1) for p in zip(*lists, strict=True))
+    )
+    by_row = rows.argsort(dim=1)
+    keys, by_key = keys.gather(1, by_row).sort(dim=1, stable=True)
+    keys, best = keys[:, :k].contiguous(), by_row.gather(1, by_key[:, :k])
+    first_of_tie = best.gather(1, torch.searchsorted(keys, keys))
+    return Found(keys, distances.gather(1, first_of_tie), rows.gather(1, best))
+
+
+def merge_pairs(best: Found, queries: Tensor, pairs: Found) -> None:
+    """Merge flat `pairs` into `best` in place; pair i is a further candidate of query `queries[i]`."""
+    k = best.keys.shape[1]
+    last_key, last_row = best.keys[queries, -1], best.rows[queries, -1]
+    better = ((pairs.keys < last_key) | ((pairs.keys == last_key) & (pairs.rows < last_row))).nonzero()[:, 0]
+    if not len(better):
+        return
+    order = better[pairs.rows[better].argsort()]
+    for column in (pairs.keys, queries):
+        order = order[column[order].argsort(stable=True)]
+    owners = queries[order]
+    touched, slots = owners.unique_consecutive(return_inverse=True)
+    places = torch.arange(len(order), device=order.device) - torch.searchsorted(owners, owners)
+    table = Found.nobody(len(touched), k + 1, order.device)  # the last place takes all that rank beyond k
+    for part, values in zip(table, pairs, strict=True):
+        part[slots, places.clamp(max=k)] = values[order]
+    merged = merge([best.take(touched), Found(*(part[:, :k] for part in table))], k)
+    for part, values in zip(best, merged, strict=True):
+        part[touched] = values
+
+
+def without_own_row(found: Found, first_row: int) -> Found:
+    """Drop from the list of query i the row `first_row + i`, or the last place if that row is not in it."""
+    count, places = found.rows.shape
+    own = torch.arange(first_row, first_row + count, device=found.rows.device)
+    passed = (found.rows[:, :-1] == own[:, None]).cumsum(1)
+    kept = passed + torch.arange(places - 1, device=own.device)
+    return Found(*(part.gather(1, kept) for part in found))

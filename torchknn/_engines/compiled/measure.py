@@ -1,0 +1,209 @@
+"""The exact measure of `metric.measure`, as vector code: the same operations in the same order."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numba import types
+from torch import Tensor
+
+from torchknn._core import metric as formulas
+from torchknn._core.arithmetic import LANES, log2, rounded_key
+from torchknn._core.metric import Kind, Metric, Powers
+from torchknn._engines.compiled.codegen.jit import inline, kernel, outlined
+from torchknn._engines.compiled.codegen.simd import Value, Variable, choose, constant, loop, when
+from torchknn._util.threads import spread
+
+_NO_SCALES = np.empty(0)
+_FEW = 4
+
+
+class Rows(NamedTuple):
+    """`metric.Points` for kernels. The dtype is a run-time matter, so that one compile serves all."""
+
+    data: np.ndarray  # the bytes of uint8, float32 or float64 rows
+    columns: int
+    itemsize: int
+    cosine: bool
+    scales: np.ndarray
+
+    @staticmethod
+    def of(rows: Tensor, metric: Metric) -> "Rows":
+        array = rows.numpy()
+        count, columns = array.shape
+        plain = Rows(array.ravel().view(np.uint8), columns, array.itemsize, False, _NO_SCALES)
+        if metric.kind != Kind.COSINE:
+            return plain
+        scales = np.empty(count)
+        spread(lambda start, stop: _scale_rows(plain, start, stop, scales), count, 1 + (1 << 20) // columns)
+        return plain._replace(cosine=True, scales=scales)
+
+
+class Space(NamedTuple):
+    """A `Metric` for kernels."""
+
+    kind: int
+    slack: float
+    powers: Powers
+
+    @staticmethod
+    @lru_cache(maxsize=64)
+    def of(metric: Metric, columns: int) -> "Space":
+        return Space(int(metric.kind), metric.slack(columns), metric.powers)
+
+
+def reader(rows: Any, row: Value) -> Callable[[Any, int, Value | None], Value]:
+    """A function of (column, lanes, count) that loads a row's stored values as float64."""
+    start = rows.data + row * rows.columns * rows.itemsize
+
+    def read(column: Any, lanes: int, count: Value | None) -> Value:
+        def stored_as(dtype: torch.dtype) -> Callable[[], Value]:
+            return lambda: start.view(dtype).load(column, lanes, count).to(torch.float64)
+
+        return choose(
+            (rows.itemsize == 4, stored_as(torch.float32)),
+            (rows.itemsize == 1, stored_as(torch.uint8)),
+            (None, stored_as(torch.float64)),
+        )
+
+    return read
+
+
+def scale_of(rows: Any, row: Value) -> Value:
+    """What a row's values are multiplied by to give its coordinates."""
+    return choose((rows.cosine, lambda: rows.scales[row]), (None, lambda: constant(1, torch.float64)))
+
+
+@inline(types.float64)
+def coordinate(rows: Any, row: Value, column: Value) -> Value:
+    """One coordinate of a row."""
+    return reader(rows, row)(column, 0, None) * scale_of(rows, row)
+
+
+@inline()
+def prefetch(rows: Any, row: Value) -> None:
+    """Start to bring a row, or its first 4 KB, into the cache."""
+    size = rows.columns * rows.itemsize
+    rows.data.prefetch(row * size + size.minimum(4096) - 1)
+    with loop(0, size.minimum(4096) - 16, 64) as offset:
+        rows.data.prefetch(row * size + offset)
+
+
+@inline(types.float64)
+def reach(space: Any, distance: Value) -> Value:
+    """`Metric.reach`."""
+    return choose(
+        (space.kind == Kind.COSINE, lambda: formulas.reach(distance, space.slack, True)),
+        (None, lambda: formulas.reach(distance, space.slack, False)),
+    )
+
+
+def measure(space: Any, queries: Any, query: Value, rows: Any, row: Value) -> tuple[Value, Value]:
+    """The key and distance of a pair. Only the commonest case is emitted in place."""
+    differences = _differences(queries, query, rows, row)
+
+    def few_columns() -> tuple[Value, Value]:
+        sizes = differences(0, _FEW, rows.columns).abs()
+        squares = (sizes * sizes).fold()
+        # Stored as float32 or uint8, a difference is 0 or has a safe square.
+        safe = (squares.clamp(*formulas.SAFE_SQUARES) == squares) | ((rows.itemsize | queries.itemsize) < 8)
+        return choose(
+            ((space.kind == Kind.EUCLIDEAN) & safe, lambda: _keyed(squares.sqrt())),
+            (space.kind == Kind.MANHATTAN, lambda: _keyed(sizes.fold())),
+            (None, any_pair),
+        )
+
+    def any_pair() -> tuple[Value, ...]:
+        return _measure(space, queries, query, rows, row)
+
+    return choose((rows.columns <= _FEW, few_columns), (None, any_pair))
+
+
+@outlined
+def _measure(space: Any, queries: Any, query: Value, rows: Any, row: Value) -> tuple[Value, ...]:
+    differences, columns = _differences(queries, query, rows, row), rows.columns
+
+    def sizes(*block: Any) -> Value:
+        return differences(*block).abs()
+
+    def cosine() -> Value:
+        first, second = queries.scales[query], rows.scales[row]
+        u, v = reader(queries, query), reader(rows, row)
+        squares = _ordered(lambda *block: _square(u(*block) * first - v(*block) * second), columns)
+        return formulas.cosine_from(squares, (first == 0) | (second == 0))
+
+    def by_largest() -> tuple[Value, ...]:
+        largest = _ordered(sizes, columns, Value.maximum)
+        return choose(
+            (space.kind == Kind.CHEBYSHEV, lambda: _keyed(largest)),
+            (None, lambda: _general(space, queries, query, rows, row, largest)),
+        )
+
+    return choose(
+        (space.kind == Kind.EUCLIDEAN, lambda: _keyed(_euclidean(differences, columns))),
+        (space.kind == Kind.MANHATTAN, lambda: _keyed(_ordered(sizes, columns))),
+        (space.kind == Kind.COSINE, lambda: _keyed(cosine())),
+        (None, by_largest),
+    )
+
+
+@outlined
+def _general(
+    space: Any, queries: Any, query: Value, rows: Any, row: Value, largest: Value
+) -> tuple[Value, ...]:
+    differences, log_largest = _differences(queries, query, rows, row), log2(largest)
+    totals = Variable(constant(0, torch.float64, LANES))
+    with loop(0, rows.columns, 8) as column:  # eight lanes at a time: the terms are long formulas
+        sizes = differences(column, 8, (rows.columns - column).minimum(8)).abs()
+        lane = column & (LANES - 1)
+        totals.memory[lane] = totals.memory.load(lane, 8) + formulas.power_terms(
+            sizes, log_largest, space.powers
+        )
+    return formulas.general_from(totals.value.fold(), largest, log_largest, space.powers)
+
+
+def _differences(queries: Any, query: Value, rows: Any, row: Value) -> Callable[..., Value]:
+    first, second = reader(queries, query), reader(rows, row)
+    return lambda *block: first(*block) - second(*block)
+
+
+def _ordered(terms: Callable[..., Value], columns: Value, combine: Any = Value.__add__) -> Value:
+    """`arithmetic.ordered_sum` of `terms(column, lanes, count)`; absent lanes add exact zeros."""
+    totals, whole = Variable(constant(0, torch.float64, LANES)), columns & -LANES
+    with loop(0, whole, LANES) as column:
+        totals.value = combine(totals.value, terms(column, LANES, None))
+    with when(whole < columns):
+        totals.value = combine(totals.value, terms(whole, LANES, columns - whole))
+    return totals.value.fold(combine)
+
+
+def _euclidean(differences: Callable[..., Value], columns: Value) -> Value:
+    squares = _ordered(lambda *block: _square(differences(*block)), columns)
+
+    def rescaled() -> Value:
+        gain = formulas.rescaling(squares)
+        return _ordered(lambda *block: _square(differences(*block) * gain), columns).sqrt() / gain
+
+    return choose((squares.clamp(*formulas.SAFE_SQUARES) == squares, squares.sqrt), (None, rescaled))
+
+
+def _square(value: Value) -> Value:
+    return value * value
+
+
+def _keyed(distance: Value) -> tuple[Value, Value]:
+    return rounded_key(distance), distance
+
+
+@inline(types.float64)
+def _length(rows: Any, row: Value) -> Value:
+    return _euclidean(reader(rows, row), rows.columns)
+
+
+@kernel
+def _scale_rows(rows: Rows, start: int, stop: int, scales: np.ndarray) -> None:
+    for row in range(start, stop):
+        length = _length(rows, row)
+        scales[row] = 1.0 / length if length > 0 else 0.0

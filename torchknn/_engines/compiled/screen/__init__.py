@@ -1,0 +1,1 @@
+"""The screen engine, for many columns."""

@@ -1,0 +1,1 @@
+"""The tree engine, for few columns."""

@@ -1,0 +1,1 @@
+"""The one search, and the calls that are plain fronts on it."""

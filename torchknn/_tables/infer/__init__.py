@@ -1,0 +1,1 @@
+"""What the columns mean: from a `Table` of cells to features and labels."""

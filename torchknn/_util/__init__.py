@@ -1,0 +1,1 @@
+"""Plumbing with no neighbours in it: errors, option checks, devices, threads and atomic writes."""

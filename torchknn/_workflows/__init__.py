@@ -1,0 +1,1 @@
+"""What the commands do: evaluation, prediction for points and files, and photos."""
