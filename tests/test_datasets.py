@@ -77,7 +77,7 @@ def test_skin_is_downloaded_once_with_progress(server, folder):
         ({"body": zipped(b"1\t2\t3\t1\r\n")}, "checksum"),
         ({"body": zipped(CONTENT, "other.txt")}, "no item named"),
         ({"body": b"<html>Please log in</html>"}, "not a zip"),
-        ({"status": 404}, "Not Found"),
+        ({"status": 404}, "Not NeighborLists"),
     ],
 )
 def test_a_bad_download_leaves_nothing(server, folder, fault, message):

@@ -14,7 +14,7 @@ from torch import Tensor
 from ._core.inputs import as_queries, column_names, device_of, match_columns, result_dtype
 from ._core.labels import encode, joined
 from ._core.metric import Metric
-from ._core.ranking import Found
+from ._core.ranking import NeighborLists
 from ._core.scaling import Scaling
 from ._models.classifier import KNNClassifier
 from ._models.model import Answer
@@ -151,7 +151,7 @@ class ShardedClassifier(KNNClassifier):
         options = SearchOptions(self.engine, self.chunk_size, self.progress)
         return self._shards.search(searcher, queries, k, options, summary)
 
-    def _of_neighbors(self, values: Tensor, found: Found) -> Tensor:
+    def _of_neighbors(self, values: Tensor, found: NeighborLists) -> Tensor:
         return self._shards.of_neighbors(values, found)
 
     def _class_weights(self, data: TrainingSet) -> Tensor | None:

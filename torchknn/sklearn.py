@@ -21,7 +21,7 @@ from ._core import vote
 from ._core.inputs import as_numbers, as_rows
 from ._core.labels import as_labels, encode
 from ._core.metric import Metric
-from ._core.ranking import Found
+from ._core.ranking import NeighborLists
 from ._search.index import searcher_of
 from ._search.searcher import SearchOptions, Summary, distances_and_rows, in_cache
 from ._util.one_thread import take
@@ -137,7 +137,7 @@ class _KNeighbors(MultiOutputMixin, BaseEstimator):
             (lambda distances: given(distances.cpu().numpy())) if callable(given) else given or "uniform"
         )
 
-        def summary(found: Found) -> Sequence[Tensor]:
+        def summary(found: NeighborLists) -> Sequence[Tensor]:
             return count(
                 found.rows, vote.neighbor_weights(found, self._searcher.metric, weights, torch.float64)
             )

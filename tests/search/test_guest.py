@@ -15,7 +15,7 @@ from torchknn import KNNClassifier, NeighborIndex, knn
 from torchknn._core.inputs import as_rows
 from torchknn._core.metric import Metric
 from torchknn._engines.choice import Engines
-from torchknn._util.threads import spread
+from torchknn._util.threads import parallel_for
 
 QUERIES, ROWS = oracle.hard_data("normal", 20_000, 6, 700)
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -90,7 +90,7 @@ def test_an_interrupt_stops_the_other_threads(threads):
             stopped.set()
 
     with pytest.raises(KeyboardInterrupt):
-        spread(task, 100, 1)
+        parallel_for(task, 100, 1)
     assert stopped.wait(30)
 
 

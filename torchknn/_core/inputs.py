@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchknn._util.threads import spread
+from torchknn._util.threads import parallel_for
 
 LARGEST = 1e300
 """Beyond this, sums of differences could overflow float64."""
@@ -169,7 +169,7 @@ def _from_array(name: str, array: np.ndarray, copy: bool) -> Tensor:
 
     faults: list[int] = []
     if array.size:
-        spread(convert, len(source), max(1, _BLOCK * len(source) // array.size))
+        parallel_for(convert, len(source), max(1, _BLOCK * len(source) // array.size))
     if faults:
         raise _not_finite(name, values)
     return torch.from_numpy(values)

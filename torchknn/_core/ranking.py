@@ -8,11 +8,11 @@ from torch import Tensor
 
 from torchknn._util.one_thread import take
 
-NOBODY = 2**63 - 1
+EMPTY_SLOT = 2**63 - 1
 """The key and the row of a place that no neighbour has taken; its distance is infinite."""
 
 
-class Found(NamedTuple):
+class NeighborLists(NamedTuple):
     """Each query's neighbours, nearest first, as three (queries, k) tensors.
 
     Rows with the same key all report the distance of the first, so that ties look and vote like ties.
@@ -23,19 +23,19 @@ class Found(NamedTuple):
     rows: Tensor
 
     @staticmethod
-    def nobody(queries: int, k: int, device: torch.device) -> "Found":
-        keys = torch.full((queries, k), NOBODY, device=device)
-        return Found(keys, torch.full_like(keys, torch.inf, dtype=torch.float64), keys.clone())
+    def empty(queries: int, k: int, device: torch.device) -> "NeighborLists":
+        keys = torch.full((queries, k), EMPTY_SLOT, device=device)
+        return NeighborLists(keys, torch.full_like(keys, torch.inf, dtype=torch.float64), keys.clone())
 
-    def take(self, queries: Tensor) -> "Found":
-        return Found(*(take(part, queries) for part in self))
+    def take(self, queries: Tensor) -> "NeighborLists":
+        return NeighborLists(*(take(part, queries) for part in self))
 
-    def shifted(self, offset: int) -> "Found":
+    def shifted(self, offset: int) -> "NeighborLists":
         """The same neighbours, with rows numbered from `offset`."""
         return self._replace(rows=self.rows + offset)
 
 
-def merge(lists: Sequence[Found], k: int) -> Found:
+def merge(lists: Sequence[NeighborLists], k: int) -> NeighborLists:
     """The k best of each query's lists, which need not be sorted and have no row in common."""
     keys, distances, rows = (
         lists[0] if len(lists) == 1 else (torch.cat(p, 1) for p in zip(*lists, strict=True))
@@ -44,10 +44,10 @@ def merge(lists: Sequence[Found], k: int) -> Found:
     keys, by_key = keys.gather(1, by_row).sort(dim=1, stable=True)
     keys, best = keys[:, :k].contiguous(), by_row.gather(1, by_key[:, :k])
     first_of_tie = best.gather(1, torch.searchsorted(keys, keys))
-    return Found(keys, distances.gather(1, first_of_tie), rows.gather(1, best))
+    return NeighborLists(keys, distances.gather(1, first_of_tie), rows.gather(1, best))
 
 
-def merge_pairs(best: Found, queries: Tensor, pairs: Found) -> None:
+def merge_pairs(best: NeighborLists, queries: Tensor, pairs: NeighborLists) -> None:
     """Merge flat `pairs` into `best` in place; pair i is a further candidate of query `queries[i]`."""
     k = best.keys.shape[1]
     last_key, last_row = best.keys[queries, -1], best.rows[queries, -1]
@@ -60,18 +60,20 @@ def merge_pairs(best: Found, queries: Tensor, pairs: Found) -> None:
     owners = queries[order]
     touched, slots = owners.unique_consecutive(return_inverse=True)
     places = torch.arange(len(order), device=order.device) - torch.searchsorted(owners, owners)
-    table = Found.nobody(len(touched), k + 1, order.device)  # the last place takes all that rank beyond k
+    table = NeighborLists.empty(
+        len(touched), k + 1, order.device
+    )  # the last place takes all that rank beyond k
     for part, values in zip(table, pairs, strict=True):
         part[slots, places.clamp(max=k)] = values[order]
-    merged = merge([best.take(touched), Found(*(part[:, :k] for part in table))], k)
+    merged = merge([best.take(touched), NeighborLists(*(part[:, :k] for part in table))], k)
     for part, values in zip(best, merged, strict=True):
         part[touched] = values
 
 
-def without_own_row(found: Found, first_row: int) -> Found:
+def without_own_row(found: NeighborLists, first_row: int) -> NeighborLists:
     """Drop from the list of query i the row `first_row + i`, or the last place if that row is not in it."""
     count, places = found.rows.shape
     own = torch.arange(first_row, first_row + count, device=found.rows.device)
     passed = (found.rows[:, :-1] == own[:, None]).cumsum(1)
     kept = passed + torch.arange(places - 1, device=own.device)
-    return Found(*(part.gather(1, kept) for part in found))
+    return NeighborLists(*(part.gather(1, kept) for part in found))

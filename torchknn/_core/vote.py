@@ -13,7 +13,7 @@ from torchknn._util.options import check_choice
 
 from .arithmetic import exp2, ordered_sum
 from .metric import Metric
-from .ranking import Found
+from .ranking import NeighborLists
 
 Weights = str | Callable[[Tensor], Any]
 TIE_BREAKS = ("smallest", "nearest")
@@ -27,7 +27,7 @@ def check_weights(weights: Any) -> None:
 
 
 def neighbor_weights(
-    found: Found,
+    found: NeighborLists,
     metric: Metric,
     weights: Weights,
     dtype: torch.dtype,

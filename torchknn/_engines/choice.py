@@ -1,5 +1,6 @@
 """The one place that chooses among the engines."""
 
+import math
 import sys
 from importlib import import_module
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from torch import Tensor
 
 from torchknn._core.metric import Metric
-from torchknn._core.ranking import Found
+from torchknn._core.ranking import NeighborLists
 from torchknn._util.threads import Once
 
 from .costs import estimates
@@ -60,7 +61,7 @@ class Engines:
             name = "torch-screen"
         return name
 
-    def search(self, name: str, queries: Tensor, k: int) -> Found:
+    def search(self, name: str, queries: Tensor, k: int) -> NeighborLists:
         """Search with the engine that `choose` named."""
         return self._built.get(name, self._build).search(queries, k)
 
@@ -103,7 +104,7 @@ class Engines:
         """The tree's cost for one of these queries; a few tell if it is far above the `rival` one."""
         tree: Any = self._built.get("tree", self._build)
         for size in (2, _TRIAL_QUERIES):
-            some = queries[:: -(-len(queries) // size)].contiguous()
+            some = queries[:: math.ceil(len(queries) / size)].contiguous()
             cost = tree.search_costing(some, k)[1] / len(some)
             if cost > 4 * rival:
                 break

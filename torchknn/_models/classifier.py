@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torchknn._core import vote
 from torchknn._core.labels import Labels, as_labels, decode, encode, places_among
-from torchknn._core.ranking import Found
+from torchknn._core.ranking import NeighborLists
 from torchknn._search.searcher import Progress
 from torchknn._util.eager import uncompiled
 from torchknn._util.options import check_choice
@@ -97,7 +97,7 @@ class KNNClassifier(KNNModel):
         data = self._fitted()
         ballots = self._ballots(data)
 
-        def answer(found: Found, dtype: torch.dtype) -> list[Tensor]:
+        def answer(found: NeighborLists, dtype: torch.dtype) -> list[Tensor]:
             cast = ballots(found, dtype)
             votes = vote.winners(*cast, self.tie_break), vote.probabilities(*cast, dtype)
             return [*votes, found.distances.to(dtype), found.rows, cast[0]]
@@ -132,11 +132,11 @@ class KNNClassifier(KNNModel):
 
     def _ballots(
         self, data: TrainingSet
-    ) -> Callable[[Found, torch.dtype], tuple[Tensor, Tensor | None, int]]:
+    ) -> Callable[[NeighborLists, torch.dtype], tuple[Tensor, Tensor | None, int]]:
         """A function that gives the neighbours' class codes, their weights, and the number of classes."""
         by_class, classes = self._class_weights(data), data.labels.shape[0]
 
-        def ballots(found: Found, dtype: torch.dtype) -> tuple[Tensor, Tensor | None, int]:
+        def ballots(found: NeighborLists, dtype: torch.dtype) -> tuple[Tensor, Tensor | None, int]:
             codes = self._of_neighbors(data.targets, found)
             priors = () if by_class is None else (by_class[codes],)
             return codes, self._weights_of(data, found, dtype, *priors), classes

@@ -19,7 +19,7 @@ from torchknn._core.inputs import (
     result_dtype,
 )
 from torchknn._core.metric import Kind, Metric
-from torchknn._core.ranking import Found
+from torchknn._core.ranking import NeighborLists
 from torchknn._core.scaling import SCALES, Scaling
 from torchknn._core.vote import Weights, check_weights, neighbor_weights
 from torchknn._search.index import Neighbors, like_queries
@@ -34,7 +34,7 @@ from .loaders import row_batches
 from .module import FittedModule
 from .training_set import TrainingSet
 
-Answer = Callable[[Found, torch.dtype], Sequence[Tensor]]
+Answer = Callable[[NeighborLists, torch.dtype], Sequence[Tensor]]
 """A `Summary` that is also told the dtype that its real results should have."""
 
 
@@ -169,7 +169,9 @@ class KNNModel(FittedModule):
         points, batch = self._queries(data, X)
         dtype = result_dtype(points, rows)
         if gradient.needs_gradient(X):
-            found = Found(*(part.to(rows.device) for part in self._search(searcher, points, k, tuple)))
+            found = NeighborLists(
+                *(part.to(rows.device) for part in self._search(searcher, points, k, tuple))
+            )
             followed = X.reshape(points.shape).to(rows.device)
             followed = followed if data.scaling is None else data.scaling(followed)
             distances = gradient.attach(found.distances, found.rows, followed, searcher.rows, searcher.metric)
@@ -187,12 +189,12 @@ class KNNModel(FittedModule):
         options = SearchOptions(self.engine, self.chunk_size, self.progress)
         return searcher.search(queries, k, options, in_cache(summary))
 
-    def _of_neighbors(self, values: Tensor, found: Found) -> Tensor:
+    def _of_neighbors(self, values: Tensor, found: NeighborLists) -> Tensor:
         """Each neighbour's value, given one for each training row."""
         return take(values, found.rows)
 
     def _weights_of(
-        self, data: TrainingSet, found: Found, dtype: torch.dtype, *priors: Tensor
+        self, data: TrainingSet, found: NeighborLists, dtype: torch.dtype, *priors: Tensor
     ) -> Tensor | None:
         """The neighbours' weights in the vote; `priors` multiply their sample weights."""
         check_weights(self.weights)

@@ -13,7 +13,7 @@ from torchknn._core import vote
 from torchknn._core.growing import Growing
 from torchknn._core.inputs import as_rows
 from torchknn._core.labels import as_labels, places_among
-from torchknn._core.ranking import Found
+from torchknn._core.ranking import NeighborLists
 from torchknn._search.searcher import Progress
 from torchknn._util.devices import check_device
 from torchknn._util.options import check_count, check_grid, check_k
@@ -59,7 +59,7 @@ def probe(
             queries = Growing(rows.clone()) if queries is None else queries.extended(rows)
     assert queries is not None
 
-    def answer(found: Found, dtype: torch.dtype) -> list[Tensor]:
+    def answer(found: NeighborLists, dtype: torch.dtype) -> list[Tensor]:
         codes = data.targets.take(found.rows)
         weights = model._weights_of(data, found, dtype)
         assert weights is not None

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchknn._core.inputs import as_numbers, match_columns, result_dtype
-from torchknn._core.ranking import Found
+from torchknn._core.ranking import NeighborLists
 from torchknn._core.vote import weighted_mean
 from torchknn._util.eager import uncompiled
 
@@ -30,7 +30,7 @@ class KNNRegressor(KNNModel):
         return self._estimates(self._fitted(), X)
 
     def _estimates(self, data: TrainingSet, X: Any) -> Tensor:
-        def answer(found: Found, dtype: torch.dtype) -> list[Tensor]:
+        def answer(found: NeighborLists, dtype: torch.dtype) -> list[Tensor]:
             wider = torch.promote_types(dtype, result_dtype(data.targets))
             return [weighted_mean(data.targets, found.rows, self._weights_of(data, found, dtype), wider)]
 

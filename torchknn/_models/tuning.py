@@ -1,5 +1,6 @@
 """`tune`: ranking settings by cross-validation. One search serves every k and weighting."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -14,7 +15,7 @@ from torchknn._core import vote
 from torchknn._core.inputs import as_rows, device_of, result_dtype
 from torchknn._core.labels import as_labels, encode
 from torchknn._core.metric import Metric
-from torchknn._core.ranking import Found
+from torchknn._core.ranking import NeighborLists
 from torchknn._core.scaling import SCALES, Scaling
 from torchknn._search.searcher import Progress, Searcher, SearchOptions, in_cache
 from torchknn._util.devices import check_device, move
@@ -96,11 +97,11 @@ def tune(
     classes, codes = encode(as_labels(y, None if table is None else len(table)))
     count = len(codes)
     splits = [(np.arange(count), None)] if folds is None else stratified_folds(codes, folds, seed)
-    fewest = count if folds is None else count - -(-count // folds)
+    fewest = count if folds is None else count - math.ceil(count / folds)
     check_k(sizes[0], fewest, leave_one_out=folds is None)
     sizes = [int(k) for k in sizes if k <= fewest - (folds is None)]
 
-    def guesses(found: Found, distance: Metric, labels: Tensor, dtype: torch.dtype) -> list[Tensor]:
+    def guesses(found: NeighborLists, distance: Metric, labels: Tensor, dtype: torch.dtype) -> list[Tensor]:
         """The (queries, settings) classes that each weighting and k predicts."""
         neighbors, winners = take(labels, found.rows), []
         for weighting in weightings:
@@ -108,7 +109,11 @@ def tune(
             for k in reversed(sizes):
                 if callable(weighting) or k == sizes[-1]:
                     shares = vote.neighbor_weights(
-                        Found(*(part[:, :k] for part in found)), distance, weighting, dtype, temperature
+                        NeighborLists(*(part[:, :k] for part in found)),
+                        distance,
+                        weighting,
+                        dtype,
+                        temperature,
                     )
                 ballots = neighbors[:, :k], None if shares is None else shares[:, :k]
                 winners.append(vote.winners(*ballots, len(classes), tie_break).int())

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torchknn._core.growing import Growing
 from torchknn._core.metric import Metric
-from torchknn._core.ranking import Found, merge, without_own_row
+from torchknn._core.ranking import NeighborLists, merge, without_own_row
 from torchknn._core.scaling import Scaling
 from torchknn._engines.choice import Engines, without_repeats
 from torchknn._util.devices import check_device, move, room_for, working_bytes
@@ -20,7 +20,7 @@ from torchknn._util.options import check_k, check_search_options
 _CACHED_CELLS = 1 << 15
 
 Progress = Callable[[int, int], object]
-Summary = Callable[[Found], Sequence[Tensor]]
+Summary = Callable[[NeighborLists], Sequence[Tensor]]
 """Turns a chunk's neighbours into tensors with a row for each query, made from that query's alone."""
 
 
@@ -83,7 +83,7 @@ class Searcher:
         device = rows.device if rows.is_cpu else check_device(rows.device)
         total = rows.shape[0] if queries is None else queries.shape[0]
         if total == 0:
-            return summary(Found.nobody(0, k, device))
+            return summary(NeighborLists.empty(0, k, device))
 
         def answer(start: int, stop: int) -> Sequence[Tensor]:
             if queries is None:
@@ -102,7 +102,7 @@ class Searcher:
         self.metric.check(rows)
         return rows
 
-    def _find(self, queries: Tensor, k: int, name: str, to_come: int) -> tuple[Found, Tensor | None]:
+    def _find(self, queries: Tensor, k: int, name: str, to_come: int) -> tuple[NeighborLists, Tensor | None]:
         """The neighbours of the distinct queries and, if some repeat, the place of each query among them."""
         main, *added = self._current_parts()
         engine = main.choose(name, queries, to_come, min(k, main.count))
@@ -150,12 +150,12 @@ def in_chunks(
 def in_cache(summary: Summary) -> Summary:
     """`summary` of a few queries at a time on the CPU, so that it works in cache and on one thread."""
 
-    def piecewise(found: Found) -> Sequence[Tensor]:
+    def piecewise(found: NeighborLists) -> Sequence[Tensor]:
         count, k = found.rows.shape
         if count * k <= _CACHED_CELLS or not found.rows.is_cpu:
             return summary(found)
         return in_chunks(
-            lambda start, stop: summary(Found(*(part[start:stop] for part in found))),
+            lambda start, stop: summary(NeighborLists(*(part[start:stop] for part in found))),
             count,
             max(64, _CACHED_CELLS // k),
             None,

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from torchknn._core.ranking import Found, merge
+from torchknn._core.ranking import NeighborLists, merge
 from torchknn._util.devices import check_device
 from torchknn._util.options import check_k, check_search_options
 
@@ -102,24 +102,24 @@ class Shards:
         checksum = zlib.crc32(queries.cpu().numpy().data)
         ranks.agree(k=k, metric=searcher.metric, queries=f"{len(queries)} rows with checksum {checksum:08x}")
         if not len(queries):
-            return summary(Found.nobody(0, k, device))
+            return summary(NeighborLists.empty(0, k, device))
         size = min(ranks.share(options.chunk_for(len(queries), k * ranks.size, searcher.rows)))
 
         def answer(start: int, stop: int) -> Sequence[Tensor]:
-            best, most = Found.nobody(stop - start, k, device), min(k, len(searcher.rows))
+            best, most = NeighborLists.empty(stop - start, k, device), min(k, len(searcher.rows))
             with ranks.together():
                 if most:
                     own = searcher.search(
                         queries[start:stop], most, SearchOptions(options.engine), lambda found: found
                     )
-                    for part, values in zip(best, Found(*own).shifted(self.first), strict=True):
+                    for part, values in zip(best, NeighborLists(*own).shifted(self.first), strict=True):
                         part[:, :most] = values
             lists = zip(*(ranks.gather(part) for part in best), strict=True)
-            return summary(merge([Found(*parts) for parts in lists], k))
+            return summary(merge([NeighborLists(*parts) for parts in lists], k))
 
         return in_chunks(answer, len(queries), size, self._reporting(options.progress))
 
-    def of_neighbors(self, values: Tensor, found: Found) -> Tensor:
+    def of_neighbors(self, values: Tensor, found: NeighborLists) -> Tensor:
         """Each neighbour's value from the rank that has it, given one for each of this rank's rows."""
         local = found.rows - self.first
         mine = (local >= 0) & (local < len(values))

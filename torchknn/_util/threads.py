@@ -1,5 +1,6 @@
 """Sharing CPU work among as many threads as torch uses, without changing any of torch's settings."""
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -26,7 +27,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_pool)  # a child inherits the pool but none of its threads
 
 
-def spread(task: Task, count: int, step: int) -> None:
+def parallel_for(task: Task, count: int, step: int) -> None:
     """Call `task(start, stop)` on each `step` of `range(count)`, from several threads.
 
     A task must release the GIL to gain, and must not call torch, which would start a thread team of
@@ -54,7 +55,7 @@ def spread(task: Task, count: int, step: int) -> None:
     helpers = []
     try:
         with suppress(RuntimeError):  # no more threads can start: the caller does the rest
-            for _ in range(min(torch.get_num_threads(), -(-count // step)) - 1):
+            for _ in range(min(torch.get_num_threads(), math.ceil(count / step)) - 1):
                 helpers.append(_pool.submit(work))
         work()
         for helper in helpers:
@@ -68,8 +69,8 @@ def spread(task: Task, count: int, step: int) -> None:
 def even_step(count: int, least: int, most: int) -> int:
     """A step of `least` to `most` that cuts `count` into the same number of tasks for each thread."""
     threads = torch.get_num_threads()
-    rounds = max(1, -(-count // (most * threads)))
-    return max(least, -(-count // (rounds * threads)))
+    rounds = max(1, math.ceil(count / (most * threads)))
+    return max(least, math.ceil(count / (rounds * threads)))
 
 
 class Once(Generic[Key, Made]):

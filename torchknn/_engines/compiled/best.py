@@ -4,13 +4,14 @@ A list is an int64 array of blocks: 8 keys, their 8 rows, and the bits of their 
 block that outranks everything ends each insertion, and in place of distances it counts the entries.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numba import types
 
-from torchknn._core.ranking import NOBODY, Found
+from torchknn._core.ranking import EMPTY_SLOT, NeighborLists
 from torchknn._engines.compiled.codegen.jit import inline
 from torchknn._engines.compiled.codegen.simd import Memory, Value, Variable, choose, constant, loop, while_
 
@@ -24,7 +25,7 @@ _ALWAYS_SHIFTED = 3 * _BLOCK
 
 
 class Results(NamedTuple):
-    """`Found` as flat arrays, for kernels to fill."""
+    """`NeighborLists` as flat arrays, for kernels to fill."""
 
     k: int
     keys: np.ndarray
@@ -36,13 +37,13 @@ class Results(NamedTuple):
         size = queries * k
         return Results(k, np.empty(size, np.int64), np.empty(size), np.empty(size, np.int64))
 
-    def found(self) -> Found:
-        return Found(*[torch.from_numpy(part.reshape(-1, self.k)) for part in self[1:]])
+    def found(self) -> NeighborLists:
+        return NeighborLists(*[torch.from_numpy(part.reshape(-1, self.k)) for part in self[1:]])
 
 
 def list_size(k: int) -> int:
     """The length of the array for one query's list."""
-    return _BLOCK * (1 + -(-k // _WIDTH))
+    return _BLOCK * (1 + math.ceil(k / _WIDTH))
 
 
 def _block_of(place: Value) -> Value:
@@ -57,7 +58,7 @@ def _entry(best: Memory, place: Value) -> Memory:
 def clear(lists: Memory, start: Value, k: Value) -> None:
     """Empty the list at `start`."""
     best = lists + start
-    best[0] = constant(-NOBODY, torch.int64, 2 * _WIDTH)
+    best[0] = constant(-EMPTY_SLOT, torch.int64, 2 * _WIDTH)
     best[_FILLED] = constant(0, torch.int64, _WIDTH)
     with loop(_BLOCK, _block_of(k - 1) + 1, _BLOCK) as block:
         _empty(best + block)
@@ -79,7 +80,7 @@ def trim(lists: Memory, start: Value, distance: Value) -> None:
 
 
 def _empty(block: Memory) -> None:
-    block[0] = constant(NOBODY, torch.int64, 2 * _WIDTH)
+    block[0] = constant(EMPTY_SLOT, torch.int64, 2 * _WIDTH)
     block.view(torch.float64)[2 * _WIDTH] = constant(torch.inf, torch.float64, _WIDTH)
 
 
@@ -117,7 +118,7 @@ def prefetch_results(results: Any, query: Value) -> None:
 @inline()
 def write_out(lists: Memory, start: Value, results: Any, query: Value) -> None:
     """Copy a finished list to the results, giving tied rows the distance of the first."""
-    key, distance = Variable(constant(NOBODY, torch.int64)), Variable(constant(0, torch.float64))
+    key, distance = Variable(constant(EMPTY_SLOT, torch.int64)), Variable(constant(0, torch.float64))
     with loop(0, results.k) as place:
         entry, cell = _entry(lists + start, place), query * results.k + place
         distance.value = distance.value.where(entry[0] == key.value, entry.view(torch.float64)[2 * _WIDTH])

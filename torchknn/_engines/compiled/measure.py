@@ -14,7 +14,7 @@ from torchknn._core.arithmetic import LANES, log2, rounded_key
 from torchknn._core.metric import Kind, Metric, Powers
 from torchknn._engines.compiled.codegen.jit import inline, kernel, outlined
 from torchknn._engines.compiled.codegen.simd import Value, Variable, choose, constant, loop, when
-from torchknn._util.threads import spread
+from torchknn._util.threads import parallel_for
 
 _NO_SCALES = np.empty(0)
 _FEW = 4
@@ -37,7 +37,9 @@ class Rows(NamedTuple):
         if metric.kind != Kind.COSINE:
             return plain
         scales = np.empty(count)
-        spread(lambda start, stop: _scale_rows(plain, start, stop, scales), count, 1 + (1 << 20) // columns)
+        parallel_for(
+            lambda start, stop: _scale_rows(plain, start, stop, scales), count, 1 + (1 << 20) // columns
+        )
         return plain._replace(cosine=True, scales=scales)
 
 

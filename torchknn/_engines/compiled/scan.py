@@ -1,12 +1,14 @@
 """The scan engine: measure every pair. With nothing to build, it serves a few queries best."""
 
+import math
+
 import numpy as np
 from torch import Tensor
 
 from torchknn._core.metric import Metric
-from torchknn._core.ranking import Found, merge
+from torchknn._core.ranking import NeighborLists, merge
 from torchknn._engines.compiled.codegen.jit import aligned, kernel
-from torchknn._util.threads import even_step, spread
+from torchknn._util.threads import even_step, parallel_for
 
 from .best import Results, clear, list_size, offer, write_out
 from .copies import NO_COPIES, Searched
@@ -23,7 +25,7 @@ class ScanEngine:
         self.metric, self.count = metric, len(rows)
         self.searched = Searched(Space.of(metric, rows.shape[1]), Rows.of(rows, metric), NO_COPIES)
 
-    def search(self, queries: Tensor, k: int) -> Found:
+    def search(self, queries: Tensor, k: int) -> NeighborLists:
         points, (total, columns) = Rows.of(queries, self.metric), queries.shape
         width = columns + 32
         # Long runs of rows go to different threads; so do the queries, when one run is all there is.
@@ -33,14 +35,14 @@ class ScanEngine:
 
         def task(start: int, stop: int) -> None:
             best = aligned(list_size(k), np.int64)
-            for part in range(start // total, -(-stop // total)):
+            for part in range(start // total, math.ceil(stop / total)):
                 queries = max(0, start - part * total), min(total, stop - part * total)
                 rows = firsts[part], min(firsts[part] + run, self.count)
                 _scan(self.searched, *rows, points, *queries, best, lists[part])
 
         work = min(run, self.count) * width
         least, most = max(1, _SHARED_VALUES // work), max(1, _TASK_VALUES // work)
-        spread(task, total * len(lists), even_step(total * len(lists), least, most))
+        parallel_for(task, total * len(lists), even_step(total * len(lists), least, most))
         return lists[0].found() if len(lists) == 1 else merge([part.found() for part in lists], k)
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torchknn._core.metric import Metric, Points, measure
-from torchknn._core.ranking import Found, merge, merge_pairs
+from torchknn._core.ranking import NeighborLists, merge, merge_pairs
 from torchknn._util.devices import batch_elements, working_bytes
 
 from .copies import first_copies
@@ -86,13 +86,13 @@ class TensorEngine:
         """Build the source of bounds."""
         raise NotImplementedError
 
-    def search(self, queries: Tensor, k: int) -> Found:
+    def search(self, queries: Tensor, k: int) -> NeighborLists:
         _, kept, points, screen = self._build(k)
         parts = self._in_blocks(points, screen, queries, k)
-        found = parts[0] if len(parts) == 1 else Found(*map(torch.cat, zip(*parts, strict=True)))
+        found = parts[0] if len(parts) == 1 else NeighborLists(*map(torch.cat, zip(*parts, strict=True)))
         return found if kept is None else found._replace(rows=kept[found.rows])
 
-    def _in_blocks(self, points: Points, screen: Screen, queries: Tensor, k: int) -> list[Found]:
+    def _in_blocks(self, points: Points, screen: Screen, queries: Tensor, k: int) -> list[NeighborLists]:
         count, columns = points.rows.shape
         budget = working_bytes(queries.device)
         # Groups stay small enough that two of the k nearest seldom share one.
@@ -102,7 +102,7 @@ class TensorEngine:
         tile = min(tile, max(1, budget // (screen.bytes_per_value * columns)))
         tiles = list(_tiles(count, max(group, tile), group))
         step = max(1, min(pairs // tile, budget // (8 * columns)))
-        parts: list[Found] = []
+        parts: list[NeighborLists] = []
         for start in range(0, len(queries), step):
             found = self._search(points, screen, tiles, queries[start : start + step], k)
             if found is None:
@@ -123,14 +123,14 @@ class TensorEngine:
 
     def _search(
         self, points: Points, screen: Screen, tiles: list[tuple[slice, int]], block: Tensor, k: int
-    ) -> Found | None:
+    ) -> NeighborLists | None:
         """The answer, or None once measuring the survivors would cost more than a sharper screen."""
         count, columns = block.shape
         allowed = count * (64 * k + len(points.rows) // (32 + columns))
         queries = Points.of(block, self.metric)
         prepared = screen.prepare(queries)
         everyone = torch.arange(count, device=block.device)
-        lists = [Found.nobody(count, k, block.device)] if tiles[0][0].stop // tiles[0][1] < k else []
+        lists = [NeighborLists.empty(count, k, block.device)] if tiles[0][0].stop // tiles[0][1] < k else []
         for rows, group in tiles:
             bounds = screen.bounds(prepared, rows, group)
             width = min(k, bounds.least.shape[1])
@@ -139,7 +139,7 @@ class TensorEngine:
             owners = everyone.repeat_interleave(width)
             leaders = _leaders(bounds, owners, groups.flatten()) + rows.start
             measured = self._measure(queries, owners, points, leaders)
-            best = merge([*lists, Found(*(part.view(count, width) for part in measured))], k)
+            best = merge([*lists, NeighborLists(*(part.view(count, width) for part in measured))], k)
             reach = screen.radius(self.metric.reach(best.distances[:, -1:], columns))
             for owners, members in _survivors(bounds, reach, group):
                 allowed -= len(members)
@@ -149,11 +149,11 @@ class TensorEngine:
             lists = [best]
         return best
 
-    def _measure(self, queries: Points, owners: Tensor, points: Points, rows: Tensor) -> Found:
+    def _measure(self, queries: Points, owners: Tensor, points: Points, rows: Tensor) -> NeighborLists:
         step = max(1, batch_elements(rows.device) // points.rows.shape[1])
         if len(rows) <= step:
-            return Found(*measure(self.metric, queries.take(owners), points.take(rows)), rows)
-        found = Found(torch.empty_like(rows), torch.empty_like(rows, dtype=torch.float64), rows)
+            return NeighborLists(*measure(self.metric, queries.take(owners), points.take(rows)), rows)
+        found = NeighborLists(torch.empty_like(rows), torch.empty_like(rows, dtype=torch.float64), rows)
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
             pairs = queries.take(owners[part]), points.take(rows[part])

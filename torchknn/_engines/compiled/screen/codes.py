@@ -1,5 +1,6 @@
 """Coding rows and queries for a screen, and accounting for everything that the coding loses."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +43,7 @@ class Coding(NamedTuple):
     ) -> "Coding":
         """`axes` is (columns, m), where m + 1 is a multiple of PANEL."""
         columns = len(centre)
-        width = -(-columns // _STEP) * _STEP
+        width = math.ceil(columns / _STEP) * _STEP
         padded = np.zeros(width)
         padded[:columns] = centre
         size = columns if axes is None else axes.shape[1] + 1
@@ -51,7 +52,7 @@ class Coding(NamedTuple):
             panels = np.pad(axes, ((0, 0), (0, 1))).reshape(columns, -1, PANEL)
             packed[:] = panels.transpose(1, 0, 2).ravel()
         per_word = 4 if product in (Product.BYTE_DOT, Product.BYTE_SUM, Product.BYTE_MAX) else 1
-        words = -(-size // 8) * 2 if product == Product.BYTE_SUM else -(-size // per_word)
+        words = math.ceil(size / 8) * 2 if product == Product.BYTE_SUM else math.ceil(size / per_word)
         epsilon = (columns + 64) * 2.0**-23
         coded = width if axes is None else size
         return Coding(
@@ -70,7 +71,7 @@ class Codes(NamedTuple):
     def empty(coding: Coding, count: int, lanes: int) -> "Codes":
         """Room for `count` points, and zeros up to the end of their last panel or band."""
         multiple = BAND if lanes == 1 else lanes
-        padded = -(-count // multiple) * multiple
+        padded = math.ceil(count / multiple) * multiple
         words = aligned(padded * coding.words, np.int32)
         words[(padded - multiple) * coding.words :] = 0
         return Codes(words, aligned(padded * TERMS, np.float32, zeroed=True), lanes)

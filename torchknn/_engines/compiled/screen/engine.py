@@ -12,12 +12,12 @@ import numpy as np
 from torch import Tensor
 
 from torchknn._core.metric import Metric
-from torchknn._core.ranking import Found
+from torchknn._core.ranking import NeighborLists
 from torchknn._engines.compiled.best import Results, list_size
 from torchknn._engines.compiled.copies import searched_rows
 from torchknn._engines.compiled.measure import Rows
 from torchknn._engines.costs import BETWEEN_PAUSES, measure_nanoseconds
-from torchknn._util.threads import Once, even_step, spread
+from torchknn._util.threads import Once, even_step, parallel_for
 
 from . import ladder
 from .codes import Codes, encode
@@ -37,7 +37,7 @@ class ScreenEngine:
         self.rungs = ladder.rungs(metric, rows.shape[1])
         self._screens = Once[ladder.Rung, Screen | None]()
 
-    def search(self, queries: Tensor, k: int) -> Found:
+    def search(self, queries: Tensor, k: int) -> NeighborLists:
         points, results = Rows.of(queries, self.metric), Results.empty(len(queries), k)
         # Copies fill the best places in bunches, which makes guesses fail.
         left, guessing = np.arange(len(queries)), len(self.order) > 0.8 * len(self.rows)
@@ -106,7 +106,7 @@ class ScreenEngine:
         most = max(8, min(64, _BLOCK_BYTES // (4 * screen.coding.words * BAND)))
         most = max(1, min(most, 16 * _BLOCK_BYTES // (state * BAND)))
         least = min(most, 1 + int(1e5 / (BAND * (count * sweeping + usual * measuring))))
-        spread(task, len(numbers), BAND * even_step(-(-len(numbers) // BAND), least, most))
+        parallel_for(task, len(numbers), BAND * even_step(math.ceil(len(numbers) / BAND), least, most))
         return numbers[unproved], gave_up.is_set()
 
 

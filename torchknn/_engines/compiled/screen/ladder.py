@@ -10,7 +10,7 @@ from torch import Tensor
 from torchknn._core.metric import Kind, Metric
 from torchknn._engines.compiled.measure import Rows
 from torchknn._engines.sampling import CLAMP, Frame, sample_coordinates
-from torchknn._util.threads import even_step, spread
+from torchknn._util.threads import even_step, parallel_for
 
 from .axes import AXES, principal_axes
 from .codes import ERROR, TERMS, Codes, Coding, encode
@@ -66,8 +66,10 @@ def build(rung: Rung, rows: Tensor, metric: Metric, points: Rows, order: np.ndar
     if coding is None:
         return None
     codes = Codes.empty(coding, len(order), PANEL)
-    panels = even_step(-(-len(order) // PANEL), 1 + 2048 // coding.width, 1 + 32768 // coding.width)
-    spread(lambda start, stop: encode(coding, points, order, codes, start, stop), len(order), panels * PANEL)
+    panels = even_step(math.ceil(len(order) / PANEL), 1 + 2048 // coding.width, 1 + 32768 // coding.width)
+    parallel_for(
+        lambda start, stop: encode(coding, points, order, codes, start, stop), len(order), panels * PANEL
+    )
     return Screen(coding, _bound(rung.product, coding, codes, metric), codes, order)
 
 

@@ -8,7 +8,7 @@ import torch
 from torchknn._engines.compiled.codegen.jit import aligned, inline, kernel, part
 from torchknn._engines.compiled.codegen.simd import Memory, Value, first_lanes
 from torchknn._engines.compiled.measure import Rows, coordinate, prefetch
-from torchknn._util.threads import even_step, spread
+from torchknn._util.threads import even_step, parallel_for
 
 from .morton import Grid
 
@@ -36,7 +36,7 @@ def build(rows: Rows, which: np.ndarray, grid: Grid) -> Tree:
     points = np.empty(columns * stride)
     points.reshape(columns, stride)[:, count:] = 0
     step = even_step(count, 1 << 14, 1 << 20)
-    spread(lambda start, stop: _gather(rows, order, start, stop, points, stride), count, step)
+    parallel_for(lambda start, stop: _gather(rows, order, start, stop, points, stride), count, step)
     most = count // (FAN - 1) + count // LEAF + 2  # full nodes, and those of leaves alone; few are touched
     links, spans = np.empty(most * FAN, np.int64), np.empty((most, 3), np.int64)
     nodes = _split(keys, order, points, stride, links, spans, np.empty(FAN + 1, np.int64))

@@ -7,12 +7,12 @@ import numpy as np
 from torch import Tensor
 
 from torchknn._core.metric import Metric
-from torchknn._core.ranking import Found
+from torchknn._core.ranking import NeighborLists
 from torchknn._engines.compiled.best import Results
 from torchknn._engines.compiled.codegen.jit import NO_ROWS
 from torchknn._engines.compiled.copies import searched_rows
 from torchknn._engines.compiled.measure import Rows
-from torchknn._util.threads import even_step, spread
+from torchknn._util.threads import even_step, parallel_for
 
 from . import shortlist
 from .build import build
@@ -34,10 +34,10 @@ class TreeEngine:
         self.norm = Norm.of(metric, columns)
         self._spare: list[tuple[int, Scratch]] = []
 
-    def search(self, queries: Tensor, k: int) -> Found:
+    def search(self, queries: Tensor, k: int) -> NeighborLists:
         return self.search_costing(queries, k)[0]
 
-    def search_costing(self, queries: Tensor, k: int) -> tuple[Found, float]:
+    def search_costing(self, queries: Tensor, k: int) -> tuple[NeighborLists, float]:
         """The answer, and what its work comes to in the nanoseconds of `costs`."""
         points, (total, columns) = Rows.of(queries, self.metric), queries.shape
         # In the tree's own order, a query finds the nodes that it needs still in the cache.
@@ -53,7 +53,7 @@ class TreeEngine:
                 yield
             self._spare.append((k, scratch))
 
-        spread(task, total, total if total <= 64 else even_step(total, 64, 2048))
+        parallel_for(task, total, total if total <= 64 else even_step(total, 64, 2048))
         return results.found(), sum(spent)
 
     def _scratch(self, columns: int, k: int) -> Scratch:

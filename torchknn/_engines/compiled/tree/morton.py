@@ -10,7 +10,7 @@ from torchknn._core.metric import Metric
 from torchknn._engines.compiled.codegen.jit import kernel
 from torchknn._engines.compiled.measure import Rows, coordinate
 from torchknn._engines.sampling import sample_coordinates
-from torchknn._util.threads import even_step, spread
+from torchknn._util.threads import even_step, parallel_for
 
 _COLUMN_BITS = 20
 _TABLE_BITS = 10
@@ -51,7 +51,7 @@ class Grid(NamedTuple):
         surplus = max(0, self.bits + shift - 63)
         keys = np.empty(len(which), np.int64)
         step = even_step(len(which), 1 << 14, 1 << 20)
-        spread(
+        parallel_for(
             lambda start, stop: _keys(self, rows, which[start:stop], surplus, shift, keys[start:stop]),
             len(keys),
             step,

@@ -14,7 +14,7 @@ import torch
 from numba import types
 
 from torchknn._core.metric import COSINE_FLOOR, Kind, Metric
-from torchknn._core.ranking import NOBODY
+from torchknn._core.ranking import EMPTY_SLOT
 from torchknn._engines.compiled.best import (
     Results,
     clear,
@@ -135,7 +135,7 @@ def _open(tree: Any, norm: Any, node: Value, columns: Value, scratch: Any, frame
 
     links = tree.links.load(node * FAN, FAN)
     bounds = _norms(norm, columns, FAN, gaps) & -FAN | constant(list(range(FAN)), torch.int64, FAN)
-    scratch.frames[frame], scratch.frames[frame + FAN] = bounds.where(links != 0, NOBODY), links
+    scratch.frames[frame], scratch.frames[frame + FAN] = bounds.where(links != 0, EMPTY_SLOT), links
 
 
 @inline(types.int64)
@@ -143,7 +143,7 @@ def _take_nearest(scratch: Any, frame: Value, limit: Value) -> Value:
     """Remove a frame's nearest child and return its link, or 0 if that is beyond the limit."""
     bounds = scratch.frames.load(frame, FAN)
     nearest = bounds.fold(Value.minimum)
-    scratch.frames[frame] = bounds | (((bounds - nearest - 1) >> 63) & NOBODY)
+    scratch.frames[frame] = bounds | (((bounds - nearest - 1) >> 63) & EMPTY_SLOT)
     return scratch.frames[frame + FAN + (nearest & (FAN - 1))].where(nearest <= limit, 0)
 
 

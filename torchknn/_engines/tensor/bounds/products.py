@@ -1,5 +1,7 @@
 """Bounds for p=2 and cosine from matrix products, as |Q - X|^2 = |Q|^2 + |X|^2 - 2 Q.X."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -31,7 +33,9 @@ class HalfProducts(CodedScreen):
 
     def empty_codes(self, count: int) -> Tensor:
         """Zeros, padded to the multiple of 16 columns that tensor cores need."""
-        return torch.zeros(count, -(-self.columns // 16) * 16, dtype=self.dtype, device=self.centre.device)
+        return torch.zeros(
+            count, math.ceil(self.columns / 16) * 16, dtype=self.dtype, device=self.centre.device
+        )
 
     def terms(self, framed: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
         lengths = codes.norm(dim=1)

@@ -1,5 +1,6 @@
 """The Triton engine: the torch screen with its first step, bound and reduction, fused into one kernel."""
 
+import math
 import os
 from contextlib import nullcontext
 from importlib.util import find_spec
@@ -50,7 +51,7 @@ class Fused(CodedScreen):
         least, rest = (torch.empty(count, groups, dtype=torch.float32, device=codes.device) for _ in range(2))
         leader = torch.empty_like(least, dtype=torch.uint8)
         launch = launch_settings(self.total, columns)
-        grid = (-(-count // launch.queries) * -(-groups // launch.groups),)
+        grid = (math.ceil(count / launch.queries) * math.ceil(groups / launch.groups),)
         long_axis = 0 if self.total == "DOT" else 1
         with torch.cuda.device(codes.device) if codes.is_cuda else nullcontext():
             kernels.least_two[grid](
