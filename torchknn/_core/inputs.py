@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchknn._util.errors import InputError, InputTypeError
 from torchknn._util.threads import parallel_for
 
 LARGEST = 1e300
@@ -24,7 +25,7 @@ def as_rows(name: str, data: Any, *, copy: bool = False) -> Tensor:
     if rows.ndim != 2 or rows.shape[1] == 0:
         hint = "; for one feature, use .reshape(-1, 1)" if rows.ndim == 1 and len(rows) else ""
         found = f"shape {tuple(rows.shape)}{hint}"
-        raise ValueError(f"{name} must be 2-D (rows, columns) with at least one column; got {found}")
+        raise InputError(f"{name} must be 2-D (rows, columns) with at least one column; got {found}")
     return rows
 
 
@@ -40,7 +41,7 @@ def check_columns(name: str, shape: torch.Size, columns: int) -> None:
     """Refuse points that do not have the references' columns."""
     if not shape or shape[-1] != columns:
         found = f"{shape[-1]} columns (shape {tuple(shape)})" if shape else "a single number"
-        raise ValueError(f"{name} must have {columns} columns, as the rows to search have; got {found}")
+        raise InputError(f"{name} must have {columns} columns, as the rows to search have; got {found}")
 
 
 def as_numbers(name: str, data: Any, *, copy: bool = False) -> Tensor:
@@ -53,7 +54,7 @@ def as_numbers(name: str, data: Any, *, copy: bool = False) -> Tensor:
         return _from_array(name, _real_array(name, data), copy)
     if data.is_complex() or data.layout != torch.strided or data.is_quantized or data.is_meta:
         found = f"{data.dtype}, {data.layout}, on {data.device}"
-        raise TypeError(f"{name} must be a dense tensor of real numbers; got {found}")
+        raise InputTypeError(f"{name} must be a dense tensor of real numbers; got {found}")
     values = data.detach().resolve_neg()
     if values.is_floating_point() and values.dtype not in _STORED:
         values, copy = values.float(), False
@@ -100,16 +101,16 @@ def match_columns(name: str, data: Any, wanted: list[str] | None) -> Any:
     if wanted is None or found is None or found == wanted:
         return data
     if missing := sorted(set(wanted) - set(found)):
-        raise ValueError(f"{name} lacks the columns {missing}; it has {found}")
+        raise InputError(f"{name} lacks the columns {missing}; it has {found}")
     if len(set(wanted)) < len(wanted):
-        raise ValueError(f"{name} must have the columns {wanted} in that order, as names repeat; got {found}")
+        raise InputError(f"{name} must have the columns {wanted} in that order, as names repeat; got {found}")
     label_of = dict(zip(found, _column_labels(data), strict=True))
     return data[[label_of[column] for column in wanted]]
 
 
 def _real_array(name: str, data: Any) -> np.ndarray:
     if hasattr(data, "toarray"):
-        raise TypeError(f"{name} is a sparse matrix, and a dense one is needed: pass {name}.toarray()")
+        raise InputTypeError(f"{name} is a sparse matrix, and a dense one is needed: pass {name}.toarray()")
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         data = np.ma.filled(data.astype(np.float64), np.nan)
     if hasattr(data, "iloc") and data.ndim == 2 and (array := _numeric_frame(data)) is not None:
@@ -117,16 +118,18 @@ def _real_array(name: str, data: Any) -> np.ndarray:
     try:
         array = np.asarray(data)
     except ValueError as error:
-        raise ValueError(f"{name} must have the same number of values in every row: {error}") from None
+        raise InputError(f"{name} must have the same number of values in every row: {error}") from None
     except (RuntimeError, TypeError) as error:
-        raise TypeError(f"{name} cannot be read as numbers ({error}); torch.stack joins tensors") from None
+        raise InputTypeError(
+            f"{name} cannot be read as numbers ({error}); torch.stack joins tensors"
+        ) from None
     if array.dtype.kind == "O":
         for position, value in enumerate(array.flat):
             if not isinstance(value, Real | np.bool_):
-                raise TypeError(f"{name} must hold real numbers; got {value!r}{_place(array, position)}")
+                raise InputTypeError(f"{name} must hold real numbers; got {value!r}{_place(array, position)}")
     elif array.dtype.kind not in "biuf":
         found = "text" if array.dtype.kind in "UST" else array.dtype
-        raise TypeError(f"{name} must hold real numbers; got {found}")
+        raise InputTypeError(f"{name} must hold real numbers; got {found}")
     elif array.dtype == np.float64 and not isinstance(data, np.ndarray) and _reaches(array, _WHOLE):
         # NumPy has merged a list's or a DataFrame's integers with its floats, and may have rounded them.
         mixed = data.astype(object) if hasattr(data, "astype") else data
@@ -183,7 +186,7 @@ def _check_lossless(name: str, array: np.ndarray) -> None:
     for position, value in enumerate(array.ravel().tolist()):
         exact = int(value) if isinstance(value, np.integer) else value  # ints and floats compare exactly
         if exact == exact and abs(exact) != math.inf and (abs(exact) > 1e308 or float(exact) != exact):
-            raise ValueError(
+            raise InputError(
                 f"{name} has {value}{_place(array, position)}, which float64 cannot hold exactly; "
                 "subtract an offset, or convert it to float64 to accept the rounding"
             )
@@ -195,7 +198,7 @@ def _not_finite(name: str, array: np.ndarray) -> ValueError:
     value = float(array.flat[position])
     found = "NaN" if math.isnan(value) else "infinity" if math.isinf(value) else repr(value)
     needed = f"values must be finite, and at most {LARGEST:g} in size"
-    return ValueError(f"{name} has {found}{_place(array, position)}; {needed}")
+    return InputError(f"{name} has {found}{_place(array, position)}; {needed}")
 
 
 def _place(array: np.ndarray, position: int) -> str:

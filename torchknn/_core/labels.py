@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchknn._util.errors import InputError, InputTypeError
 from torchknn._util.one_thread import take
 
 Labels = Tensor | np.ndarray
@@ -24,7 +25,7 @@ def as_labels(y: Any, count: int | None = None) -> np.ndarray:
         labels = labels[:, 0]
     if labels.ndim != 1 or count not in (None, len(labels)):
         wanted = "each row" if count is None else f"each of the {count} rows"
-        raise ValueError(f"y must have one label for {wanted}; got shape {labels.shape}")
+        raise InputError(f"y must have one label for {wanted}; got shape {labels.shape}")
     if labels.dtype.kind in "UST":
         return (labels.astype(str) if labels.dtype.kind == "S" else labels).astype(object)
     if labels.dtype.kind == "O":
@@ -34,18 +35,18 @@ def as_labels(y: Any, count: int | None = None) -> np.ndarray:
         kind = str if any(isinstance(value, str) for value in values) else Real | np.bool_
         for row, value in enumerate(values):
             if not isinstance(value, kind):
-                raise TypeError(
+                raise InputTypeError(
                     f"y must be all numbers or all text, with none missing; got {value!r} in row {row}"
                 )
         labels = np.array(values)
     if labels.dtype.kind not in "biuf" or labels.dtype.itemsize > 8:
-        raise TypeError(f"y must be text, or numbers of at most 64 bits; got {labels.dtype}")
+        raise InputTypeError(f"y must be text, or numbers of at most 64 bits; got {labels.dtype}")
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         row = int(np.argmin(np.isfinite(labels)))
-        raise ValueError(f"y has {labels[row]} in row {row}; labels must be finite")
+        raise InputError(f"y has {labels[row]} in row {row}; labels must be finite")
     if labels.dtype.kind == "u" and labels.dtype.itemsize > 1:  # torch cannot index these
         if labels.max(initial=0) >= 2**63:
-            raise ValueError(f"y has {labels.max()}; whole-number labels must be below 2**63")
+            raise InputError(f"y has {labels.max()}; whole-number labels must be below 2**63")
         return labels.astype(np.int64)
     return labels.astype(labels.dtype.newbyteorder("="), copy=False)
 
@@ -86,7 +87,7 @@ def joined(parts: list[np.ndarray]) -> np.ndarray:
     if any(
         part.dtype != whole.dtype and part.tolist() != part.astype(whole.dtype).tolist() for part in parts
     ):
-        raise ValueError(
+        raise InputError(
             "y has both fractions and whole numbers too large for float64; use one kind of label"
         )
     return whole
@@ -96,7 +97,7 @@ def _check_same_kind(classes: np.ndarray, labels: np.ndarray) -> None:
     """Refuse text labels beside number classes, and the reverse."""
     if len(labels) and (classes.dtype.kind == "O") != (labels.dtype.kind == "O"):
         known, found = classes[:1].tolist()[0], labels[:1].tolist()[0]
-        raise TypeError(f"y must be all numbers or all text; got {found!r} beside the class {known!r}")
+        raise InputTypeError(f"y must be all numbers or all text; got {found!r} beside the class {known!r}")
 
 
 def for_users(classes: np.ndarray, device: torch.device) -> Labels:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torchknn._util.devices import batch_elements
+from torchknn._util.errors import Argument, InputError
 from torchknn._util.options import check_choice, check_positive
 
 from .arithmetic import exp2, log2, ordered_sum, rounded_key, sqrt
@@ -62,8 +63,9 @@ class Metric:
         if self.kind == Kind.COSINE and rows.dtype == torch.float64 and len(rows):
             sizes = torch.maximum(rows.amax(1), -rows.amin(1))
             if bool(((sizes > 0) & (sizes < 1e-300)).any()):
-                raise ValueError(
-                    "metric 'cosine' needs each row to be zero or reach 1e-300 in size; scale the data"
+                raise InputError(
+                    Argument("metric"),
+                    " 'cosine' needs each row to be zero or reach 1e-300 in size; scale the data",
                 )
 
     def in_range(self, keys: Tensor, distances: Tensor) -> Tensor:

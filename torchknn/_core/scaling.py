@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchknn._util.devices import batch_elements
+from torchknn._util.errors import InputError
 
 from .arithmetic import sqrt
 from .inputs import LARGEST, as_numbers
@@ -73,7 +74,7 @@ class Scaling(NamedTuple):
         try:
             return as_numbers("X", scaled)
         except ValueError:
-            raise ValueError(f"X has a value that scale={self.kind!r} takes beyond {LARGEST:g}") from None
+            raise InputError(f"X has a value that scale={self.kind!r} takes beyond {LARGEST:g}") from None
 
 
 def _blocks(rows: Tensor) -> Iterator[slice]:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchknn._util.errors import Argument, InputError
 from torchknn._util.one_thread import cast, first_largest, tally
 from torchknn._util.options import check_choice
 
@@ -152,9 +153,9 @@ def _called(function: Callable[[Tensor], Any], distances: Tensor) -> Tensor:
     weights = torch.as_tensor(function(distances), dtype=torch.float64, device=distances.device)
     if weights.shape != distances.shape:
         shapes = f"{tuple(distances.shape)}; got {tuple(weights.shape)}"
-        raise ValueError(f"weights must return the shape of the distances, {shapes}")
+        raise InputError(Argument("weights"), f" must return the shape of the distances, {shapes}")
     valid = (weights >= 0) & weights.isfinite()
     if not bool(valid.all()):
         found = f"{float(weights.detach()[~valid][0])} for distance {float(distances.detach()[~valid][0])}"
-        raise ValueError(f"weights must return finite numbers of at least 0; got {found}")
+        raise InputError(Argument("weights"), f" must return finite numbers of at least 0; got {found}")
     return weights

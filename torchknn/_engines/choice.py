@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchknn._core.metric import Metric
 from torchknn._core.ranking import NeighborLists
+from torchknn._util.errors import Argument, InputError
 from torchknn._util.threads import Once
 
 from .costs import estimates
@@ -54,8 +55,9 @@ class Engines:
             name = self._fastest(queries, self._queries + to_come, k)
             self._queries += queries.shape[0]
         elif name == "tree" and not self.rows.is_cpu:
-            raise ValueError(
-                f"engine 'tree' runs on the CPU only, and the device is {self.rows.device}; use 'auto'"
+            raise InputError(
+                Argument("engine"),
+                f" 'tree' runs on the CPU only, and the device is {self.rows.device}; use 'auto'",
             )
         elif name == "screen" and not self.rows.is_cpu:
             name = "torch-screen"

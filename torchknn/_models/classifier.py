@@ -14,6 +14,7 @@ from torchknn._core.labels import Labels, as_labels, decode, encode, places_amon
 from torchknn._core.ranking import NeighborLists
 from torchknn._search.searcher import Progress
 from torchknn._util.eager import uncompiled
+from torchknn._util.errors import Argument, InputError, InputTypeError
 from torchknn._util.options import check_choice
 
 from .model import KNNModel, score_weights
@@ -117,7 +118,7 @@ class KNNClassifier(KNNModel):
     def _accuracy(self, data: TrainingSet, predicted: np.ndarray, y: Any, sample_weight: Any) -> float:
         assert data.classes is not None
         if y is None:
-            raise TypeError("y must hold the true label of each query; got None")
+            raise InputTypeError("y must hold the true label of each query; got None")
         weights = score_weights(sample_weight, predicted.size).numpy()
         y = y if predicted.ndim == 1 else y.reshape(-1) if hasattr(y, "reshape") else np.ravel(y)
         truth = places_among(data.classes, as_labels(y, predicted.size))
@@ -156,7 +157,9 @@ class KNNClassifier(KNNModel):
         unknown, unweighted = self.class_weight.keys() - classes, set(classes) - self.class_weight.keys()
         if unknown and unweighted:
             found = f"{min(unknown, key=str)!r}, which is not a class"
-            raise ValueError(f"class_weight names {found}, and leaves out the class {min(unweighted)!r}")
+            raise InputError(
+                Argument("class_weight"), f" names {found}, and leaves out the class {min(unweighted)!r}"
+            )
         weights = [float(self.class_weight.get(label, 1.0)) for label in classes]
         return torch.tensor(weights, dtype=torch.float64, device=data.rows.device)
 
@@ -167,13 +170,17 @@ class KNNClassifier(KNNModel):
         if not isinstance(self.class_weight, Mapping):
             if not isinstance(self.class_weight, str | None) or self.class_weight not in (None, "balanced"):
                 needed = "None, 'balanced' or a mapping from label to weight"
-                raise ValueError(f"class_weight must be {needed}; got {self.class_weight!r}")
+                raise InputError(Argument("class_weight"), f" must be {needed}; got {self.class_weight!r}")
             return
         for label, weight in self.class_weight.items():
             if not isinstance(label, str | Real | np.bool_):
-                raise TypeError(f"class_weight must have plain numbers or text as its keys; got {label!r}")
+                raise InputTypeError(
+                    Argument("class_weight"), f" must have plain numbers or text as its keys; got {label!r}"
+                )
             if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
-                raise ValueError(f"class_weight must be finite and at least 0; got {weight!r} for {label!r}")
+                raise InputError(
+                    Argument("class_weight"), f" must be finite and at least 0; got {weight!r} for {label!r}"
+                )
 
     def _check_options(self) -> None:
         super()._check_options()
@@ -183,7 +190,7 @@ class KNNClassifier(KNNModel):
     def _check_fit(self, data: TrainingSet) -> None:
         super()._check_fit(data)
         if data.classes is None:
-            raise ValueError("the state has no classes: it is a regressor's")
+            raise InputError("the state has no classes: it is a regressor's")
 
     def _targets(self, y: Any, count: int) -> tuple[Tensor, np.ndarray]:
         classes, codes = encode(as_labels(y, count))

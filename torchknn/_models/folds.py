@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from torchknn._util.errors import Argument, InputError
 from torchknn._util.options import check_count
 
 
@@ -11,7 +12,9 @@ def stratified_folds(codes: np.ndarray, folds: int, seed: int) -> Iterator[tuple
     """Ascending (training rows, test rows) of each fold. Each class is shuffled and dealt out evenly."""
     check_count("folds", folds, least=2)
     if folds > len(codes):
-        raise ValueError(f"folds is {folds}, but there are only {len(codes)} rows; use fewer folds")
+        raise InputError(
+            Argument("folds"), f" is {folds}, but there are only {len(codes)} rows; use fewer folds"
+        )
     shuffled = np.random.default_rng(check_count("seed", seed, least=0)).permutation(len(codes))
     fold_of = np.empty(len(codes), np.int64)
     fold_of[shuffled[np.argsort(np.asarray(codes)[shuffled], kind="stable")]] = np.arange(len(codes)) % folds

@@ -26,6 +26,7 @@ from torchknn._search.index import Neighbors, like_queries
 from torchknn._search.searcher import Progress, Searcher, SearchOptions, Summary, distances_and_rows, in_cache
 from torchknn._util.devices import check_device
 from torchknn._util.eager import uncompiled
+from torchknn._util.errors import Argument, InputError
 from torchknn._util.one_thread import take
 from torchknn._util.options import check_choice, check_count, check_positive, check_search_options
 from torchknn._util.threads import writing
@@ -159,8 +160,9 @@ class KNNModel(FittedModule):
     def _answer(self, data: TrainingSet, X: Any, answer: Answer, k: int | None = None) -> Sequence[Tensor]:
         """Search for `X`, and give the results of `answer` the queries' device and leading dimensions."""
         if self.scale != data.scale:
-            raise ValueError(
-                f"scale is {self.scale!r}, but the model was fitted with {data.scale!r}; call fit again"
+            raise InputError(
+                Argument("scale"),
+                f" is {self.scale!r}, but the model was fitted with {data.scale!r}; call fit again",
             )
         k = self.k if k is None else k
         searcher, rows = data.searcher(Metric.named(self.metric, self.p)), data.rows
@@ -218,11 +220,11 @@ def as_sample_weight(sample_weight: Any, count: int) -> Tensor:
     """A float64 copy of `count` checked weights."""
     weights = as_numbers("sample_weight", sample_weight, copy=True).double()
     if weights.shape != (count,):
-        raise ValueError(
+        raise InputError(
             f"sample_weight must have one number for each of the {count} rows; got {tuple(weights.shape)}"
         )
     if count and float(weights.min()) < 0:
-        raise ValueError(
+        raise InputError(
             f"sample_weight must be at least 0; got {float(weights.min())} in row {int(weights.argmin())}"
         )
     return weights
@@ -231,8 +233,8 @@ def as_sample_weight(sample_weight: Any, count: int) -> Tensor:
 def score_weights(sample_weight: Any, count: int) -> Tensor:
     """The checked weights of `count` scored queries, on the CPU."""
     if not count:
-        raise ValueError("X must have at least one row to score; got 0")
+        raise InputError("X must have at least one row to score; got 0")
     weights = as_sample_weight(np.ones(count) if sample_weight is None else sample_weight, count).cpu()
     if not weights.numpy().any():
-        raise ValueError("sample_weight must be above 0 for some row; got only zeros")
+        raise InputError("sample_weight must be above 0 for some row; got only zeros")
     return weights

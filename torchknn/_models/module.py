@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from torchknn._core.inputs import as_rows
 from torchknn._util.devices import check_device
+from torchknn._util.errors import InputError
 
 from .training_set import TrainingSet
 
@@ -30,7 +31,7 @@ class FittedModule(nn.Module):
     def _check_fit(self, data: TrainingSet) -> None:
         """Refuse a training set that this model cannot use."""
         if not len(data.rows):
-            raise ValueError("X must have at least one row; got 0")
+            raise InputError("X must have at least one row; got 0")
 
     def _fitted(self) -> TrainingSet:
         data = self._data

@@ -16,6 +16,7 @@ from torchknn._core.labels import as_labels, places_among
 from torchknn._core.ranking import NeighborLists
 from torchknn._search.searcher import Progress
 from torchknn._util.devices import check_device
+from torchknn._util.errors import InputTypeError
 from torchknn._util.options import check_count, check_grid, check_k
 
 from .classifier import KNNClassifier
@@ -94,7 +95,7 @@ def _embedded(encoder: Any, name: str, loader: Any) -> Iterator[tuple[Tensor, An
     for inputs, labels in batches(name, loader):
         output = encoder(inputs.to(first.device) if first is not None and hasattr(inputs, "to") else inputs)
         if not isinstance(output, Tensor) or output.ndim == 0:
-            raise TypeError(
+            raise InputTypeError(
                 f"encoder must return a tensor with a row for each input; got {type(output).__name__}"
             )
         yield as_rows(f"the encoder's output for a batch of {name}", output[..., None].flatten(1)), labels

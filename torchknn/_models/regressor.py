@@ -9,6 +9,7 @@ from torchknn._core.inputs import as_numbers, match_columns, result_dtype
 from torchknn._core.ranking import NeighborLists
 from torchknn._core.vote import weighted_mean
 from torchknn._util.eager import uncompiled
+from torchknn._util.errors import InputError, InputTypeError
 
 from .model import KNNModel, score_weights
 from .training_set import TrainingSet
@@ -42,7 +43,7 @@ class KNNRegressor(KNNModel):
         data = self._fitted()
         targets = data.targets
         if y is None and X is not None:
-            raise TypeError("y must hold the true targets of each query; got None")
+            raise InputTypeError("y must hold the true targets of each query; got None")
         predicted = self._estimates(data, X).detach().cpu().double()
         truth = (
             (targets if y is None else as_numbers("y", match_columns("y", y, data.target_names)))
@@ -51,7 +52,7 @@ class KNNRegressor(KNNModel):
         )
         if truth.squeeze().shape != predicted.squeeze().shape:
             shapes = f"{tuple(predicted.shape)}; got {tuple(truth.shape)}"
-            raise ValueError(f"y must have the shape of the predictions, {shapes}")
+            raise InputError(f"y must have the shape of the predictions, {shapes}")
         truth, predicted = (values.reshape(-1, targets[0].numel()) for values in (truth, predicted))
         weights = score_weights(sample_weight, len(truth))
         missed = weights @ (truth - predicted) ** 2
@@ -61,12 +62,12 @@ class KNNRegressor(KNNModel):
     def _check_fit(self, data: TrainingSet) -> None:
         super()._check_fit(data)
         if data.classes is not None:
-            raise ValueError("the state has classes: it is a classifier's")
+            raise InputError("the state has classes: it is a classifier's")
 
     def _targets(self, y: Any, count: int) -> tuple[Tensor, None]:
         targets = as_numbers("y", y, copy=True)
         if targets.ndim not in (1, 2) or len(targets) != count or 0 in targets.shape[1:]:
-            raise ValueError(
+            raise InputError(
                 f"y must have the shape ({count},) or ({count}, targets); got {tuple(targets.shape)}"
             )
         return targets, None

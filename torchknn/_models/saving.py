@@ -12,6 +12,7 @@ import safetensors.torch
 
 from torchknn._util.atomic import replacing
 from torchknn._util.devices import check_device
+from torchknn._util.errors import Argument, InputError, InputTypeError
 
 from .classifier import KNNClassifier
 from .model import KNNModel
@@ -36,7 +37,9 @@ def save(model: KNNModel, path: str | os.PathLike[str]) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in model._fitted().tensors().items()}
     options = {name: getattr(model, name) for name in model.saved_options}
     if callable(options["weights"]):
-        raise ValueError("weights is a function, which a model file cannot hold; set it again after load")
+        raise InputError(
+            Argument("weights"), " is a function, which a model file cannot hold; set it again after load"
+        )
     if isinstance(options.get("class_weight"), Mapping):  # as pairs: JSON would turn number keys into text
         options["class_weight"] = list(options["class_weight"].items())
     if options["p"] == math.inf:
@@ -58,14 +61,14 @@ def load(path: str | os.PathLike[str], device: Any = None) -> Any:
     target = check_device("cpu" if device is None else device)
     with open(path, "rb"):  # the usual errors for a missing or unreadable file
         if not is_model(path):
-            raise ValueError(f"{path} is not a torchknn model: it is not a safetensors file")
+            raise InputError(f"{path} is not a torchknn model: it is not a safetensors file")
     try:
         with safetensors.safe_open(os.fspath(path), "pt") as file:
             header = _header(path, file.metadata())
             # Copied, as they are mapped from the file, which may be overwritten while the model is in use.
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is truncated or damaged: {error}") from None
+        raise InputError(f"{path} is truncated or damaged: {error}") from None
     try:
         options = header["options"] | {"p": float(header["options"]["p"])}
         if isinstance(options.get("class_weight"), list):
@@ -75,7 +78,7 @@ def load(path: str | os.PathLike[str], device: Any = None) -> Any:
         model._check_options()
         model._adopt(tensors, target)
     except (KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} is damaged: {error}") from None
+        raise InputError(f"{path} is damaged: {error}") from None
     return model
 
 
@@ -84,9 +87,9 @@ def _header(path: str | os.PathLike[str], metadata: dict[str, str] | None) -> di
         header = json.loads((metadata or {})["torchknn"])
         newer = header["version"] > FORMAT_VERSION
     except (KeyError, TypeError, ValueError):
-        raise ValueError(f"{path} is a safetensors file, but not a torchknn model") from None
+        raise InputError(f"{path} is a safetensors file, but not a torchknn model") from None
     if newer:
-        raise ValueError(
+        raise InputError(
             f"{path} has the newer format version {header['version']}, and this torchknn reads up to "
             f"{FORMAT_VERSION}; upgrade torchknn"
         )
@@ -96,4 +99,4 @@ def _header(path: str | os.PathLike[str], metadata: dict[str, str] | None) -> di
 def _plain(value: Any) -> Any:
     if isinstance(value, np.generic):
         return value.item()
-    raise TypeError(f"metadata must hold only what JSON can; got {value!r}")
+    raise InputTypeError(f"metadata must hold only what JSON can; got {value!r}")

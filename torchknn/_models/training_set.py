@@ -14,6 +14,7 @@ from torchknn._core.metric import Metric
 from torchknn._core.scaling import Scaling
 from torchknn._search.searcher import Searcher
 from torchknn._util.devices import move, room_for
+from torchknn._util.errors import InputError
 
 
 class TrainingSet:
@@ -96,7 +97,7 @@ class TrainingSet:
         device = self.rows.device
         rows, targets = move(more.rows, device), more.targets.to(device)
         if targets.shape[1:] != self.targets.shape[1:]:
-            raise ValueError(
+            raise InputError(
                 f"y must have the shape {tuple(self.targets.shape[1:])} for each row, as it had before; "
                 f"got {tuple(targets.shape[1:])}"
             )
@@ -164,7 +165,7 @@ class TrainingSet:
         try:
             return TrainingSet._from_tensors(state)
         except KeyError as error:
-            raise ValueError(f"the model's state lacks {error}") from None
+            raise InputError(f"the model's state lacks {error}") from None
 
     @staticmethod
     def _from_tensors(state: Mapping[str, Tensor]) -> "TrainingSet":
@@ -183,5 +184,5 @@ class TrainingSet:
             and (classes is None or bool(((targets >= 0) & (targets < len(classes))).all()))
         )
         if not consistent:
-            raise ValueError("the model's rows, targets, weights and scale do not fit together")
+            raise InputError("the model's rows, targets, weights and scale do not fit together")
         return TrainingSet(rows, targets, weights, classes, text["names"], scaling, text.get("target_names"))

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from torchknn._core.ranking import NeighborLists, merge
 from torchknn._util.devices import check_device
+from torchknn._util.errors import Argument, InputError
 from torchknn._util.options import check_k, check_search_options
 
 from .searcher import Searcher, SearchOptions, Summary, in_chunks
@@ -28,10 +29,12 @@ class Ranks:
     def __init__(self, group: Any, device: Any) -> None:
         """NCCL communicates through `device` if that names a GPU, and else through the current one."""
         if not (dist.is_available() and dist.is_initialized()):
-            raise ValueError("group needs torch.distributed: call init_process_group first, under torchrun")
+            raise InputError(
+                Argument("group"), " needs torch.distributed: call init_process_group first, under torchrun"
+            )
         self.group, self.rank, self.size = group, dist.get_rank(group), dist.get_world_size(group)
         if self.rank < 0:
-            raise ValueError("group does not include this process")
+            raise InputError(Argument("group"), " does not include this process")
         self.device = torch.device("cpu")
         if "gloo" not in str(dist.get_backend(group)) and torch.cuda.is_available():
             self.device = torch.device("cuda", torch.cuda.current_device())
@@ -53,7 +56,7 @@ class Ranks:
             for name in values:
                 if theirs[name] != first[name]:
                     found = f"rank 0 has {first[name]}, and rank {rank} has {theirs[name]}"
-                    raise ValueError(f"{name} must be the same on every rank; {found}")
+                    raise InputError(f"{name} must be the same on every rank; {found}")
 
     @contextmanager
     def together(self) -> Iterator[None]:

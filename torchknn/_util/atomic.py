@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from .errors import InputError
+
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
@@ -16,7 +18,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """
     target = Path(os.path.realpath(path))
     if target.exists() and not target.is_file():
-        raise ValueError(f"cannot write {path}: it is a folder or a device, and a file name is needed")
+        raise InputError(f"cannot write {path}: it is a folder or a device, and a file name is needed")
     draft = target.with_name(f".{uuid.uuid4().hex}{Path(path).suffix}")
     try:
         draft.touch(exist_ok=False)

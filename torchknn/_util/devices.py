@@ -5,6 +5,8 @@ from contextlib import contextmanager
 
 import torch
 
+from .errors import Argument, InputError
+
 _WORTH_STARTING_CUDA = 4e11
 """Products (rows x queries x columns) that take the CPU engines about as long as CUDA takes to start."""
 
@@ -26,15 +28,17 @@ def check_device(name: str | int | torch.device) -> torch.device:
     except (RuntimeError, TypeError):
         device = None
     if device is None or device.type not in ("cpu", "cuda"):
-        raise ValueError(f"device must be cpu, cuda or cuda:N; got {name!r}")
+        raise InputError(Argument("device"), f" must be cpu, cuda or cuda:N; got {name!r}")
     if device.type == "cuda":
         if not torch.cuda.is_available():
             cause = (
                 "no CUDA device is available" if torch.version.cuda else "this torch was built without CUDA"
             )
-            raise ValueError(f"device is {device}, but {cause}; use cpu")
+            raise InputError(Argument("device"), f" is {device}, but {cause}; use cpu")
         if (device.index or 0) >= (count := torch.cuda.device_count()):
-            raise ValueError(f"device is {device}, but the last CUDA device here is cuda:{count - 1}")
+            raise InputError(
+                Argument("device"), f" is {device}, but the last CUDA device here is cuda:{count - 1}"
+            )
     return device
 
 

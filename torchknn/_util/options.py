@@ -5,32 +5,34 @@ from collections.abc import Callable, Collection, Iterable
 from numbers import Integral, Real
 from typing import Any
 
+from .errors import Argument, InputError, InputTypeError
+
 ENGINES = ("auto", "direct", "tree", "screen", "torch-screen", "triton")
 
 
 def check_choice(name: str, value: Any, choices: Collection[str | None]) -> None:
     """Refuse a value that is not among `choices`."""
     if not (value is None or isinstance(value, str)) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
+        raise InputError(Argument(name), f" must be one of {', '.join(map(repr, choices))}; got {value!r}")
 
 
 def check_count(name: str, value: Any, least: int = 1) -> int:
     """Return a whole number of at least `least` as an int."""
     if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
-        raise TypeError(f"{name} must be a whole number; got {value!r}")
+        raise InputTypeError(Argument(name), f" must be a whole number; got {value!r}")
     if value < least:
-        raise ValueError(f"{name} must be at least {least}; got {value}")
+        raise InputError(Argument(name), f" must be at least {least}; got {value}")
     return int(value)
 
 
 def check_positive(name: str, value: Any, *, infinite: bool = False) -> float:
     """Return a real number above 0 as a float."""
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
-        raise TypeError(f"{name} must be a number; got {value!r}")
+        raise InputTypeError(Argument(name), f" must be a number; got {value!r}")
     number = float(value)
     if not number > 0 or (number == math.inf and not infinite):
         needed = "a number above 0, or inf" if infinite else "a finite number above 0"
-        raise ValueError(f"{name} must be {needed}; got {value}")
+        raise InputError(Argument(name), f" must be {needed}; got {value}")
     return number
 
 
@@ -39,7 +41,9 @@ def check_k(k: Any, rows: int, *, leave_one_out: bool = False) -> int:
     count = check_count("k", k)
     if count > rows - leave_one_out:
         left_out = f", so {rows - 1} with one left out" if leave_one_out else ""
-        raise ValueError(f"k is {count}, but there are only {rows} rows to search{left_out}; use a smaller k")
+        raise InputError(
+            Argument("k"), f" is {count}, but there are only {rows} rows to search{left_out}; use a smaller k"
+        )
     return count
 
 
@@ -49,7 +53,9 @@ def check_search_options(engine: Any, chunk_size: Any, progress: Any) -> None:
     if chunk_size is not None:
         check_count("chunk_size", chunk_size)
     if progress is not None and not callable(progress):
-        raise TypeError(f"progress must be a function of (done, total), or None; got {progress!r}")
+        raise InputTypeError(
+            Argument("progress"), f" must be a function of (done, total), or None; got {progress!r}"
+        )
 
 
 def check_grid(name: str, values: Any, check: Callable[[Any], object] = lambda _: None) -> list[Any]:
@@ -57,7 +63,7 @@ def check_grid(name: str, values: Any, check: Callable[[Any], object] = lambda _
     values = values.tolist() if hasattr(values, "tolist") else values
     listed = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     if not listed:
-        raise ValueError(f"{name} must have at least one value; got none")
+        raise InputError(Argument(name), " must have at least one value; got none")
     for value in listed:
         check(value)
     return list(dict.fromkeys(listed))

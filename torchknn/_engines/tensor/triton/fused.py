@@ -14,6 +14,7 @@ from torchknn._engines.tensor.bounds.coding import Coded, CodedScreen
 from torchknn._engines.tensor.bounds.differences import Differences
 from torchknn._engines.tensor.bounds.products import HalfProducts
 from torchknn._engines.tensor.selection import Bounds, Screen, TensorEngine
+from torchknn._util.errors import Argument, InputError
 
 _DIRECT_COLUMNS = 8
 
@@ -83,12 +84,17 @@ class TritonEngine(TensorEngine):
 
     def __init__(self, rows: Tensor, metric: Metric) -> None:
         if find_spec("triton") is None:
-            raise ValueError("engine 'triton' needs the triton package, which is not installed; use 'screen'")
+            raise InputError(
+                Argument("engine"), " 'triton' needs the triton package, which is not installed; use 'screen'"
+            )
         if rows.is_cpu and os.environ.get("TRITON_INTERPRET") != "1":
-            raise ValueError("engine 'triton' needs a CUDA device, and the device is cpu; use 'screen'")
+            raise InputError(
+                Argument("engine"), " 'triton' needs a CUDA device, and the device is cpu; use 'screen'"
+            )
         if rows.is_cuda and (capability := torch.cuda.get_device_capability(rows.device)) < (8, 0):
-            raise ValueError(
-                f"engine 'triton' needs compute capability (8, 0), not {capability}; use 'screen'"
+            raise InputError(
+                Argument("engine"),
+                f" 'triton' needs compute capability (8, 0), not {capability}; use 'screen'",
             )
         super().__init__(rows, metric)
 
