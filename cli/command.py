@@ -4,31 +4,20 @@ import dataclasses
 import functools
 import inspect
 import logging
-import re
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
 import typer
 
-# A library error that starts with one of these arguments is about the flag.
-_FLAGS = {
-    "k": "-k",
-    "ks": "-k",
-    "p": "-p",
-    "ps": "-p",
-    "metric": "--metric",
-    "weights": "--weights",
-    "temperature": "--temperature",
-    "tie_break": "--tie-break",
-    "scale": "--scale",
-    "scales": "--scale",
-    "engine": "--engine",
-    "device": "--device",
-    "decimal": "--decimal",
-    "folds": "--folds",
-    "train_fraction": "--train-fraction",
-}
+from .flags import spelt
+
+BUG = 70  # the exit status that sysexits.h gives to an internal error
+
+
+class Refusal(Exception):
+    """Options that cannot be used as given. Unlike the library's errors, raising one needs no torch."""
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -57,14 +46,17 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             sys.stdout.flush()
         except BrokenPipeError:
             raise typer.Exit(141) from None
-        except (ValueError, TypeError, OSError, ImportError, MemoryError) as error:
-            terminal.error(describe(error))
-            raise typer.Exit(1) from None
-        except RuntimeError as error:
-            if "allocate" not in str(error):  # torch's way to say that memory has run out
-                raise
-            terminal.error(describe(MemoryError()))
-            raise typer.Exit(1) from None
+        except typer.Abort:
+            raise typer.Exit(130) from None
+        except Exception as error:
+            if (message := describe(error)) is not None:
+                terminal.error(message)
+                raise typer.Exit(1) from None
+            terminal.err.print(terminal.lines(traceback.format_exc().rstrip()), soft_wrap=True)
+            terminal.error(
+                "this is a bug in torchknn, not a fault in your input. Please report the lines above"
+            )
+            raise typer.Exit(BUG) from None
         finally:
             logger.removeHandler(handler)
 
@@ -74,11 +66,16 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def describe(error: Exception) -> str:
-    """An error in the command line's terms."""
-    if isinstance(error, MemoryError):
-        detail = f" ({error})" if str(error) else ""
+def describe(error: Exception) -> str | None:
+    """What the user can mend, in the command line's terms; None for a bug."""
+    # torch's way to say that the CPU's memory has run out is a RuntimeError.
+    if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and "allocate" in str(error)):
+        detail = f" ({error})" if isinstance(error, MemoryError) and str(error) else ""
         return f"out of memory{detail}. Use less of the data, with --rows or --ignore"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    return re.sub(r"^\w+(?=[ =])", lambda found: _FLAGS.get(found[0], found[0]), str(error))
+    if isinstance(error, Refusal | OSError | ImportError):
+        return str(error)
+    from torchknn._util.errors import BadInput
+
+    return spelt(error.message) if isinstance(error, BadInput) else None

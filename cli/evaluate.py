@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from .command import Refusal
 from .options import Columns, DataOrModel, Folds, Json, Picture, Search, Seed, Vote, given, option
 
 EXAMPLES = [
@@ -36,9 +37,9 @@ def evaluate(
     """Measure accuracy on held-out rows, with a confusion matrix and per-class figures."""
     methods = {"--train-fraction": train_fraction, "--test": test, "--folds": folds, "--loo": loo or None}
     if len(chosen := [flag for flag, value in methods.items() if value is not None]) > 1:
-        raise ValueError(f"{' and '.join(chosen)} are different ways to test. Choose one")
+        raise Refusal(f"{' and '.join(chosen)} are different ways to test. Choose one")
     if test_sheet is not None and test is None:
-        raise ValueError("--test-sheet needs --test, the workbook")
+        raise Refusal("--test-sheet needs --test, the workbook")
 
     from torchknn._workflows import evaluation
     from torchknn._workflows.predictor import Predictor

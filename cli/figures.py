@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from torchknn._util.atomic import replacing
 
 from . import terminal
+from .command import Refusal
 from .options import Picture
 
 # Users' text must stay text: no formula between dollar signs.
@@ -22,9 +23,9 @@ def check_picture(picture: Picture) -> None:
     if picture.plot and picture.plot.suffix[1:].lower() not in set(
         FigureCanvasBase.get_supported_filetypes()
     ) - {"pgf"}:
-        raise ValueError(f"--plot {picture.plot} must end in a picture's suffix, such as .png, .svg or .pdf")
+        raise Refusal(f"--plot {picture.plot} must end in a picture's suffix, such as .png, .svg or .pdf")
     if picture.show and not _has_window():
-        raise ValueError(
+        raise Refusal(
             "--show found no display or no window toolkit (such as Tk or Qt). Use --plot FILE instead"
         )
 

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
+from .command import Refusal
 from .options import Columns, Data, Json, Search, Vote, given, option
 
 EXAMPLES = [
@@ -22,7 +23,7 @@ def fit(
 ) -> None:
     """Save a model with its rows, columns and settings, for predict."""
     if str(output) == "-":
-        raise ValueError("--output needs a file name: a model cannot go to standard output")
+        raise Refusal("--output needs a file name: a model cannot go to standard output")
 
     from torchknn._workflows.predictor import Predictor, settings_of
 

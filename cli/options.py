@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from .command import Refusal
+
 if TYPE_CHECKING:
     from torchknn._tables.infer.selection import Reading
     from torchknn._tables.io.table import Hints
@@ -194,24 +196,11 @@ class Picture:
         return self.show or self.plot is not None
 
 
-def as_arguments(values: dict[str, Any]) -> list[str]:
-    """The words that give these option values on a command line."""
-    words = []
-    for name, value in values.items():
-        flag = "-" * min(len(name), 2) + name.replace("_", "-")
-        if isinstance(value, bool):
-            words += [flag] if value else ["--no-header"] if name == "header" else []
-        elif value is not None:
-            for item in value if isinstance(value, list) else [value]:
-                words += [flag, str(item).removesuffix(".0") if isinstance(item, float) else str(item)]
-    return words
-
-
 def _parse_slice(text: str) -> slice:
     try:
         bounds = [int(part) if part.strip() else None for part in text.split(":")]
     except ValueError:
         bounds = []
     if len(bounds) not in (2, 3) or bounds[2:] == [0]:
-        raise ValueError(f"--rows needs START:STOP, such as 0:100, 50: or :-10, but got {text!r}")
+        raise Refusal(f"--rows needs START:STOP, such as 0:100, 50: or :-10, but got {text!r}")
     return slice(*bounds)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from .command import Refusal
 from .options import Columns, DataOrModel, Json, Picture, Search, Vote, given, option
 
 if TYPE_CHECKING:
@@ -56,13 +57,13 @@ def predict(
     """Classify new points: typed at a prompt, given with --point, or in a file."""
     for flag, value in {"--output": output, "--input-sheet": input_sheet}.items():
         if value is not None and source is None:
-            raise ValueError(f"{flag} needs --input, the table to classify")
+            raise Refusal(f"{flag} needs --input, the table to classify")
     if source is not None and (points or picture.wanted):
-        raise ValueError("--input cannot go with --point, --plot or --show, which are for single points")
+        raise Refusal("--input cannot go with --point, --plot or --show, which are for single points")
     if source is not None and as_json and output in (None, "-"):
-        raise ValueError("--json with --input needs --output FILE, as the table cannot share standard output")
+        raise Refusal("--json with --input needs --output FILE, as the table cannot share standard output")
     if data == "-" and not points and source is None:
-        raise ValueError("standard input holds the data, so give the new points with --point or --input")
+        raise Refusal("standard input holds the data, so give the new points with --point or --input")
 
     from torchknn._workflows.predictor import Predictor
 
@@ -105,6 +106,7 @@ def _predict_points(
     predictor: "Predictor", points: list[str] | None, hints: "Hints", as_json: bool, picture: Picture
 ) -> None:
     from torchknn._tables.infer.queries import parse_point
+    from torchknn._util.errors import Argument, InputError
 
     from . import reports, terminal, views
 
@@ -126,7 +128,7 @@ def _predict_points(
         try:
             parsed = [parse_point(predictor.schema, text, hints.decimal) for text in points]
         except ValueError as error:
-            raise ValueError(f"--point: {error}") from None
+            raise InputError(Argument("point"), ": ", error.args[0]) from None
         answers = [predictor.answer(point) for point in parsed]
         for answer in answers:
             present(answer)
@@ -143,7 +145,7 @@ def _predict_points(
             try:
                 answer = predictor.answer(parse_point(predictor.schema, line, hints.decimal))
             except ValueError as error:
-                terminal.error(str(error))
+                terminal.error(error.args[0])
                 continue
             present(answer)
             if interactive:

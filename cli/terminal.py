@@ -13,6 +13,8 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
+from .flags import spelt
+
 out = Console(highlight=False, markup=False, emoji=False)
 err = Console(highlight=False, markup=False, emoji=False, stderr=True)
 
@@ -26,7 +28,12 @@ def printable(text: str) -> str:
 
 def literal(text: str, style: str = "") -> Text:
     """Users' text, never read as markup."""
-    return Text(printable(text), style)
+    return Text(printable(spelt(text)), style)
+
+
+def lines(text: str) -> Text:
+    """As `literal`, for a message that may have several lines."""
+    return Text("\n").join(map(literal, spelt(text).split("\n")))
 
 
 def say(text: str, style: str = "") -> None:
@@ -43,7 +50,7 @@ def notes(texts: Iterable[str]) -> None:
 
 
 def error(text: str) -> None:
-    err.print(Text("Error:", "bold red"), literal(text), soft_wrap=True)
+    err.print(Text("Error:", "bold red"), lines(text), soft_wrap=True)
 
 
 def print_json(value: Any) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
+from .command import Refusal
+from .flags import as_arguments
 from .options import (
     Columns,
     Data,
@@ -14,7 +16,6 @@ from .options import (
     Picture,
     Search,
     Seed,
-    as_arguments,
     given,
     option,
     scale_named,
@@ -105,7 +106,7 @@ def _parse_ks(text: str) -> range:
     found = re.fullmatch(r"([0-9]+)(?:(?:-|\.\.)([0-9]+))?", text)
     first, last = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
     if not 1 <= first <= last < first + _MOST_KS:
-        raise ValueError(
+        raise Refusal(
             f"-k needs numbers from 1, or ranges of up to {_MOST_KS:,}, such as 1-15,25, but got {text!r}"
         )
     return range(first, last + 1)
@@ -115,4 +116,4 @@ def _parse_p(text: str) -> list[float]:
     try:
         return [float(text)]
     except ValueError:
-        raise ValueError(f"-p needs numbers, such as 1,2,inf, but got {text!r}") from None
+        raise Refusal(f"-p needs numbers, such as 1,2,inf, but got {text!r}") from None

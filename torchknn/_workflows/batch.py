@@ -13,6 +13,7 @@ from torchknn._tables.io.formats import open_table
 from torchknn._tables.io.overwriting import refuse_overwrite
 from torchknn._tables.io.table import Hints, Table
 from torchknn._tables.io.writing import separator_for, table_writer
+from torchknn._util.errors import InputError
 
 from .predictor import Predictor
 
@@ -37,7 +38,7 @@ def predict_file(
 
     A row that cannot be classified keeps its place, with those cells empty. `-` is standard input or output.
     """
-    refuse_overwrite(output, [source], "--output")
+    refuse_overwrite(output, [source], "output")
     schema = predictor.schema
     shown = schema.classes if len(schema.classes) <= limits.CLASSES_IN_FULL else []
     step = max(_RESULT_CELLS // max(schema.offsets[-1], predictor.model.k, len(shown)), 1)
@@ -68,7 +69,7 @@ def predict_file(
                 if progress:
                     progress(round(1000 * block.done), 1000)
             if rows and not classified:
-                raise ValueError(f"no row of {table.name} can be classified: {'; '.join(queries.notes)}")
+                raise InputError(f"no row of {table.name} can be classified: {'; '.join(queries.notes)}")
     notes = [] if shown else [f"probabilities are not written for over {limits.CLASSES_IN_FULL:,} classes"]
     return Outcome(rows, classified, queries.notes + notes)
 

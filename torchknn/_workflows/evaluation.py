@@ -25,6 +25,7 @@ from torchknn._tables.infer.selection import label_words
 from torchknn._tables.io.table import Hints
 from torchknn._tables.wording import counted, listed
 from torchknn._util.devices import resolve_device
+from torchknn._util.errors import Argument, InputError
 
 from .predictor import Predictor, as_array, new_model, settings_of
 
@@ -98,9 +99,10 @@ def evaluate_split(
     """Shuffle the rows, train on the first share of them, and test on the rest."""
     count = int(train_fraction * len(examples) + 1e-6) if 0 < train_fraction < 1 else 0
     if not 0 < count < len(examples):
-        raise ValueError(
-            f"train_fraction must be between 0 and 1 and leave rows on both sides, "
-            f"but it is {train_fraction:g} of {counted(len(examples), 'row')}"
+        raise InputError(
+            Argument("train_fraction"),
+            f" must be between 0 and 1 and leave rows on both sides, "
+            f"but it is {train_fraction:g} of {counted(len(examples), 'row')}",
         )
     order = np.random.default_rng(seed).permutation(len(examples))
     splits = [(order[:count], order[count:])]
@@ -184,12 +186,12 @@ def evaluate_file(
     queries = Queries(schema, table, positions)
     typed, usable = queries.typed(lines[labelled], [columns[at].take(labelled) for at in positions])
     if queries.strays.rows:
-        raise ValueError(f"{queries.strays.first}. Correct it, or mark it as missing with NA")
+        raise InputError(f"{queries.strays.first}. Correct it, or mark it as missing with NA")
     notes = queries.notes
     if len(labelled) < len(lines):
         notes.append(f"{counted(len(lines) - len(labelled), 'row')} of {table.name} left out, with no label")
     if not usable.any():
-        raise ValueError(f"no row of {table.name} can be tested: {'; '.join(notes)}")
+        raise InputError(f"no row of {table.name} can be tested: {'; '.join(notes)}")
     labels = labels.take(labelled[usable])
     words = labels.words or []
     places = np.array(places_in(schema.classes, words))

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from torchknn._tables import limits
 from torchknn._tables.io.overwriting import refuse_overwrite
 from torchknn._util.atomic import replacing
+from torchknn._util.errors import Argument, InputError
 from torchknn.datasets import load_skin
 
 from .predictor import as_array, new_model
@@ -45,10 +46,10 @@ def segment(
     `settings` are options of `KNNClassifier`. Fully transparent pixels are never skin. `progress` follows
     the download of the skin data, if that is needed, and then the colours.
     """
-    refuse_overwrite(output, [photo], "--output")
+    refuse_overwrite(output, [photo], "output")
     kind = Image.registered_extensions().get(Path(output).suffix.lower(), "")
     if kind not in Image.SAVE:
-        raise ValueError(f"--output {output} must end in a picture's suffix, such as .png")
+        raise InputError(Argument("output"), f" {output} must end in a picture's suffix, such as .png")
     image = open_photo(photo)
     is_skin = np.zeros(_COLOURS, dtype=bool)
     for _, colours, _ in _bands(image):
@@ -88,11 +89,11 @@ def open_photo(path: str | os.PathLike[str]) -> Image.Image:
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
         except Image.DecompressionBombError:
-            raise ValueError(too_large) from None
+            raise InputError(too_large) from None
         except UnidentifiedImageError:
-            raise ValueError(f"{path} is not a picture in a known format, such as JPEG or PNG") from None
+            raise InputError(f"{path} is not a picture in a known format, such as JPEG or PNG") from None
         except (OSError, SyntaxError, ValueError) as error:
-            raise ValueError(f"{path} is damaged or cut short: {error}") from None
+            raise InputError(f"{path} is damaged or cut short: {error}") from None
     if image.mode.startswith("I"):  # Converting 16-bit grey directly would clip it to white.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
     mode = "RGBA" if image.has_transparency_data else "RGB"

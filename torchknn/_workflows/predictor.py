@@ -17,6 +17,7 @@ from torchknn._tables.io.cells import spelt
 from torchknn._tables.io.numerals import EXACT_INTEGERS
 from torchknn._tables.io.table import unnamed
 from torchknn._util.devices import resolve_device
+from torchknn._util.errors import Argument, InputError
 from torchknn._util.options import check_k
 
 SETTINGS = ("k", "p", "metric", "weights", "temperature", "tie_break", "scale", "engine")
@@ -91,10 +92,12 @@ class Predictor:
         """Open a saved classifier. `settings` take the place of the saved ones."""
         model = load(path, device="cpu")
         if not isinstance(model, KNNClassifier):
-            raise ValueError(f"{path} holds a {type(model).__name__}, and a classifier is needed")
+            raise InputError(f"{path} holds a {type(model).__name__}, and a classifier is needed")
         changes = dict(settings)
         if changes.pop("scale", model.scale) != model.scale:
-            raise ValueError("scale is learnt when a model is fitted. To change it, fit the model again")
+            raise InputError(
+                Argument("scale"), " is learnt when a model is fitted. To change it, fit the model again"
+            )
         count, width = model.rows_.shape
         model.to(resolve_device(changes.pop("device", "auto"), rows=count, queries=queries, columns=width))
         for name, value in changes.items():
@@ -103,7 +106,7 @@ class Predictor:
         try:
             return cls(model, *_saved_table(model))
         except (KeyError, TypeError, ValueError):
-            raise ValueError(
+            raise InputError(
                 f"{path} has a damaged description of its columns. Fit the model again"
             ) from None
 
@@ -202,5 +205,5 @@ def _saved_table(model: KNNClassifier) -> tuple[Schema, np.ndarray]:
         runs = [(0, count)]
     schema = Schema(**saved)
     if schema.offsets[-1] != width:
-        raise ValueError("the features do not match the rows")
+        raise InputError("the features do not match the rows")
     return schema, np.concatenate([np.arange(start, start + length) for start, length in runs])
