@@ -9,8 +9,8 @@ from unittest import mock
 import numpy as np
 from typer.testing import CliRunner
 
+from torchknn._tables.infer.options import Reading
 from torchknn._tables.infer.reading import read_examples
-from torchknn._tables.infer.selection import Reading
 from torchknn_cli.main import app
 
 COMMAND = [sys.executable, "-m", "torchknn_cli"]
@@ -36,11 +36,11 @@ def read(folder, content, **options):
 
 
 def matrix(examples):
-    return examples.schema.encode(examples.columns).tolist()
+    return examples.matrix().tolist()
 
 
 def labels(examples):
-    return [examples.schema.classes[code] for code in examples.codes]
+    return [examples.schema.classes[code] for code in examples.targets]
 
 
 @dataclass

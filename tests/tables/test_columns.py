@@ -5,8 +5,8 @@ import pytest
 from tabular import PEOPLE, labels, matrix, read, run, write
 
 from torchknn._tables import limits
+from torchknn._tables.infer.options import Reading
 from torchknn._tables.infer.reading import read_examples
-from torchknn._tables.infer.selection import Reading
 
 
 def table(**columns):
@@ -42,9 +42,7 @@ def test_real_tables(shared_data, name, options, label, rows, features):
     assert (examples.schema.label, len(examples), len(examples.schema.features)) == (label, rows, features)
 
 
-@pytest.mark.parametrize(
-    ("name", "advice"), [("wine.data", "--label 1"), ("penguins.csv", "--label species")]
-)
+@pytest.mark.parametrize(("name", "advice"), [("wine.data", "label=1"), ("penguins.csv", "label='species'")])
 def test_real_tables_whose_label_must_be_asked_for(shared_data, name, advice):
     with pytest.raises(ValueError, match=advice):
         read_examples(shared_data / "tables" / name)
@@ -81,14 +79,14 @@ def test_the_label_is_guessed(tmp_path, columns, label):
     ],
 )
 def test_a_doubtful_label_is_asked_for(tmp_path, columns, candidate):
-    with pytest.raises(ValueError, match=f"{candidate}.*--label"):
+    with pytest.raises(ValueError, match=f"{candidate}.*label="):
         read(tmp_path, table(**columns))
 
 
 def test_columns_are_chosen_by_name_or_number(tmp_path):
     content = table(a=X, b=X, c=X, d=X, Kind=KINDS)
     assert read(tmp_path, content, label="kind", ignore=["1", "b,3"]).schema.feature_names == ["d"]
-    with pytest.raises(ValueError, match=r"--ignore: there is no column '6'.*a, b, c, d, Kind"):
+    with pytest.raises(ValueError, match=r"ignore: there is no column '6'.*a, b, c, d, Kind"):
         read(tmp_path, content, ignore=["6"])
     with pytest.raises(ValueError, match="both name 'Kind'"):
         read(tmp_path, content, label="5", ignore=["Kind"])
@@ -135,23 +133,23 @@ def test_text_features_are_one_hot(tmp_path):
         ("None", "is not a number"),
         ("1_0", "is not a number"),
         ("#DIV/0!", "is not a number"),
-        ('"1,5"', "needs --decimal comma"),
+        ('"1,5"', "needs decimal='comma'"),
         ("-inf", "is infinite"),
         ("1e999", "has more digits"),
         ("9007199254740993", "has more digits"),
     ],
 )
 def test_a_stray_among_numbers_names_its_line_and_column(tmp_path, cell, reason):
-    with pytest.raises(ValueError, match=f"line 5, column 'x': .* {reason}.*--ignore x"):
+    with pytest.raises(ValueError, match=f"line 5, column 'x': .* {reason}.*ignore='x'"):
         read(tmp_path, table(x=[*X[:3], cell, *X[4:]], kind=KINDS))
 
 
 @pytest.mark.parametrize(
     ("form", "values"), [("{} kg", X), ("${}", X), ("{}%", X), ("{}0%", CODES), ("₹{}", CODES), ("CHF {}", X)]
 )
-def test_dressed_numbers_are_never_categories(tmp_path, form, values):
-    with pytest.raises(ValueError, match="line 2, column 'w'"):
-        read(tmp_path, table(w=[form.format(value) for value in values], x=X, kind=KINDS))
+def test_numbers_with_a_unit_are_never_categories(tmp_path, form, values):
+    examples = read(tmp_path, table(w=[form.format(value) for value in values], kind=KINDS))
+    assert matrix(examples) == [[value * (10 if "0" in form else 1)] for value in values]
 
 
 def test_categorical_accepts_mixed_columns(tmp_path):
@@ -207,14 +205,14 @@ def test_true_and_false_match_in_any_letter_case(tmp_path):
 
 
 def test_no_complete_row(tmp_path):
-    with pytest.raises(ValueError, match="--impute"):
+    with pytest.raises(ValueError, match="impute=True"):
         read(tmp_path, "x,y,class\n1,,a\n,2,b\n")
 
 
 def test_rows_is_a_slice_that_keeps_the_row_numbers(tmp_path):
     examples = read(tmp_path, PEOPLE.replace("150.5", "oops"), rows=slice(-2, None))
     assert (examples.rows.tolist(), examples.schema.classes) == ([4, 5], ["large"])
-    with pytest.raises(ValueError, match="--rows selects none of the 6 rows"):
+    with pytest.raises(ValueError, match="rows selects none of the 6 rows"):
         read(tmp_path, PEOPLE, rows=slice(9, 12))
 
 
@@ -226,5 +224,5 @@ def test_look_alike_spellings_get_a_note(tmp_path):
 @pytest.mark.parametrize(("limit", "value"), [("CATEGORIES", 2), ("ONE_HOT_CELLS", 35)])
 def test_limits_of_categories(tmp_path, monkeypatch, limit, value):
     monkeypatch.setattr(limits, limit, value)
-    with pytest.raises(ValueError, match=r"limit.*--ignore"):
+    with pytest.raises(ValueError, match=r"limit.*ignore"):
         read(tmp_path, table(town=["p", "q", "r"] * 4, label=KINDS))

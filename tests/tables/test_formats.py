@@ -102,7 +102,7 @@ def test_pandas_numbered_columns_are_a_header(tmp_path, index):
 
 def test_a_doubtful_header_must_be_settled(tmp_path):
     content = "400,410,plant\n" + "1.5,2,oak\n3.5,4,elm\n" * 6
-    with pytest.raises(ValueError, match="--header or --no-header"):
+    with pytest.raises(ValueError, match="header=True or header=False"):
         read(tmp_path, content)
     assert read(tmp_path, content, header=True).schema.feature_names == ["400", "410"]
     assert len(read(tmp_path, content, header=False)) == 13

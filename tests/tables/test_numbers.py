@@ -49,7 +49,7 @@ def test_three_digits_after_a_mark_follow_the_other_numbers(tmp_path, cells, sep
 @pytest.mark.parametrize("whole_rows", [0, 1, 1500])
 def test_a_doubtful_mark_must_be_settled(tmp_path, cell, separator, point, comma, whole_rows):
     cells = ["850"] * whole_rows + [cell] * 2
-    with pytest.raises(ValueError, match=f"line {whole_rows + 2}, column 'x'.*--decimal"):
+    with pytest.raises(ValueError, match=f"line {whole_rows + 2}, column 'x'.*decimal="):
         numbers(tmp_path, cells, separator)
     assert numbers(tmp_path, cells, separator, decimal="point")[-1] == point
     assert numbers(tmp_path, cells, separator, decimal="comma")[-1] == comma
@@ -75,7 +75,7 @@ def test_a_doubtful_number_is_not_classified(tmp_path):
 def test_a_point_in_another_column_does_not_shrink_thousands(tmp_path, other):
     sales = ["950", "1.200", "980", "12.500"]
     content = "sales;other;class\n" + "".join(f"{a};{b};a\n" for a, b in zip(sales, other, strict=True))
-    with pytest.raises(ValueError, match=r"'1\.200' may have .*--decimal"):
+    with pytest.raises(ValueError, match=r"'1\.200' may have .*decimal="):
         read(tmp_path, content, ignore=["other"])
     assert matrix(read(tmp_path, content, ignore=["other"], decimal="comma")) == [
         [950],

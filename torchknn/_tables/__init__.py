@@ -1,6 +1,6 @@
-"""From people's files to arrays, and from predictions back to a file.
+"""From people's files to arrays, and from predictions back to a file. Nothing here imports torch.
 
-`formats` opens a file as a `Table` of cells. `training` picks its label and features, giving `Examples`.
-`encoding` turns features into a matrix. `predictor` joins a model to its columns, and `batch` streams a
-table through it. Only reading a file imports pandas. Errors name the command-line flag that mends them.
+`io` opens a file of any format as a `Table` of cells, and writes tables. `infer` gives the columns their
+roles: `reading` turns a training table into `Examples` and a `Schema`, and `queries` fits the rows of
+another table to that schema. Only reading a file imports pandas.
 """

@@ -1,6 +1,8 @@
 """Phrases that the messages about tables share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+
+from torchknn._util.errors import Message
 
 
 def counted(count: int, noun: str) -> str:
@@ -16,3 +18,8 @@ def listed(items: Sequence[str], most: int = 8) -> str:
 
 def shortened(text: str, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def joined(separator: str, parts: Iterable[str]) -> Message:
+    """`separator.join(parts)`, but the arguments that the parts name stay arguments."""
+    return Message(*[piece for part in parts for piece in (separator, part)][1:])

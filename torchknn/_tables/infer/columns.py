@@ -1,12 +1,12 @@
 """One column of a table, as numbers or as words."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from torchknn._tables.io.cells import MISSING, MISSING_NUMBERS, all_cleaned, narrowed, spelt
-from torchknn._tables.io.numerals import Notation, is_vast, to_numbers
+from torchknn._tables.io.numerals import Notation, is_number, is_vast, to_numbers
 
 
 @dataclass(frozen=True)
@@ -16,13 +16,15 @@ class Column:
     name: str
     values: np.ndarray
     words: list[str] | None = None
+    unit: str = ""  # that its numbers were written with
 
     @classmethod
-    def of(cls, name: str, pieces: Sequence[np.ndarray]) -> "Column":
-        """Join consecutive pieces, each from `compacted`."""
-        if all(piece.dtype != object for piece in pieces):
-            return cls(name, np.concatenate(pieces))
-        return cls._of_words(name, np.concatenate(pieces, dtype=object))
+    def of(cls, name: str, cells: np.ndarray) -> "Column":
+        """Ordinary numbers, in their smallest exact type; anything else as words."""
+        cells = cells[0] if isinstance(cells, list) else cells  # TEMPORARY
+        if cells.dtype == np.uint8 or (cells.dtype.kind in "iuf" and not is_vast(cells)):
+            return cls(name, narrowed(cells))
+        return cls._of_words(name, cells.astype(object, copy=False))
 
     @classmethod
     def _of_words(cls, name: str, cells: np.ndarray) -> "Column":
@@ -36,12 +38,35 @@ class Column:
         renumbered = np.array([place_of.get(word, -1) for word in tidy], dtype=np.intp)
         return cls(name, renumbered[places], list(place_of))
 
+    @classmethod
+    def joined(cls, pieces: Sequence["Column"]) -> "Column":
+        """Consecutive pieces of a column as one. It holds words if any piece does."""
+        if len(pieces) == 1:
+            return pieces[0]
+        if all(piece.words is None for piece in pieces):
+            return cls(pieces[0].name, np.concatenate([piece.values for piece in pieces]))
+        place_of: dict[str, int] = {}
+        values = [
+            piece.mapped([place_of.setdefault(word, len(place_of)) for word in piece.words or ()], -1)
+            for piece in map(cls.as_words, pieces)
+        ]
+        return cls(pieces[0].name, np.concatenate(values), list(place_of))
+
     @property
     def missing(self) -> np.ndarray:
         return np.isnan(self.values) if self.words is None else self.values < 0
 
+    @property
+    def has_gaps(self) -> bool:
+        return self.values.dtype != np.uint8 and bool(self.missing.any())
+
+    @property
+    def present(self) -> np.ndarray:
+        """The values that are not missing."""
+        return self.values[~self.missing] if self.has_gaps else self.values
+
     def take(self, rows: np.ndarray | slice) -> "Column":
-        return replace(self, values=self.values[rows])
+        return Column(self.name, self.values[rows], self.words, self.unit)
 
     def word(self, row: int) -> str:
         """The text of a cell that is not missing."""
@@ -51,6 +76,10 @@ class Column:
         """How often each of `words` occurs."""
         return np.bincount(self.values + 1, minlength=len(self.words or ()) + 1)[1:]
 
+    def distinct(self) -> int:
+        """How many different values there are."""
+        return len(np.unique(self.present)) if self.words is None else int(np.count_nonzero(self.counts()))
+
     def mapped(self, per_word: Sequence[object] | np.ndarray, missing: object) -> np.ndarray:
         """For each row, its word's entry in `per_word`."""
         return np.append(np.asarray(per_word, dtype=np.asarray(missing).dtype), [missing])[self.values]
@@ -59,23 +88,30 @@ class Column:
         """The column as its distinct words."""
         return self._of_words(self.name, self.values) if self.words is None else self
 
-    def as_numbers(self, notation: Notation) -> tuple["Column", np.ndarray]:
-        """The column as numbers, and a mask of the rows whose words are no usable number (and become NaN)."""
+    def as_labels(self) -> "Column":
+        """The column as words. Among numbers, `nan` and its like are missing labels rather than a class."""
+        labels = self.as_words()
+        words = labels.words or []
+        if MISSING_NUMBERS.isdisjoint(words) or not all(is_number(w) or w in MISSING_NUMBERS for w in words):
+            return labels
+        places = [-1 if word in MISSING_NUMBERS else place for place, word in enumerate(words)]
+        return Column(self.name, labels.mapped(places, -1), words)
+
+    def as_numbers(self, notation: Notation, unit: str = "") -> tuple["Column", np.ndarray]:
+        """The column as numbers, and a mask of the rows whose words are no usable number (and become NaN).
+
+        A number may have the `unit`, or none.
+        """
         if self.words is None:
             return self, np.zeros(len(self.values), dtype=bool)
-        numbers = to_numbers(self.words, notation)
+        numbers = to_numbers(self.words, notation, unit)
         stray = np.isnan(numbers)
         stray[stray] = [self.words[place] not in MISSING_NUMBERS for place in np.flatnonzero(stray).tolist()]
-        return Column(self.name, narrowed(self.mapped(numbers, np.nan))), self.mapped(stray, False)
+        return Column(self.name, narrowed(self.mapped(numbers, np.nan)), unit=unit), self.mapped(stray, False)
 
 
-def compacted(cells: np.ndarray) -> np.ndarray:
-    """Ordinary numbers in their smallest exact type; anything else as objects, to be looked at as text."""
-    return (
-        narrowed(cells)
-        if cells.dtype.kind in "iuf" and not is_vast(cells)
-        else cells.astype(object, copy=False)
-    )
+def is_whole(values: np.ndarray) -> bool:
+    return values.dtype == np.uint8 or not (np.floor(values) < values).any()
 
 
 def distinct_texts(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -94,3 +130,7 @@ def distinct_texts(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
         places[absent] = len(texts)
         texts.append("")
     return places, texts
+
+
+def compacted(cells: np.ndarray) -> np.ndarray:  # TEMPORARY
+    return cells

@@ -1,15 +1,16 @@
-"""Labelled rows, ready to learn from."""
+"""Labelled rows, ready to learn from or to test on."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
-from torchknn._tables.wording import counted, listed
+from torchknn._tables.wording import counted, joined, listed
+from torchknn._util.errors import Message
 
 from .columns import Column
-from .schema import Feature, Schema, sorted_words
-
-_SWAMPING = 10  # times the median range of the other columns
+from .schema import Feature, Schema
 
 
 @dataclass(frozen=True)
@@ -17,77 +18,85 @@ class Examples:
     name: str
     schema: Schema  # learnt from all the rows; `learn` gives one from some
     columns: list[Column]  # one for each of the schema's features
-    codes: np.ndarray  # each row's place in the schema's classes
+    targets: np.ndarray  # each row's place in the schema's classes; in a regression, its float64 value
     rows: np.ndarray  # each row's number among the source's rows, from 0
     impute: bool = False
+    dropped: int = 0  # rows with no label, or with a gap that is not filled
     left_out: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notes: list[Message] = field(default_factory=list)
 
     def __len__(self) -> int:
-        return len(self.codes)
+        return len(self.targets)
 
     @property
-    def summary(self) -> str:
+    def codes(self) -> np.ndarray:  # TEMPORARY
+        return self.targets
+
+    # TEMPORARY
+    def swamping_feature(self) -> tuple[str, float] | None:
+        """The feature whose range dwarfs the others, if there is one, and by what factor."""
+        ranges = np.array([1.0 if column.words else float(np.ptp(column.present)) for column in self.columns])
+        widest = int(ranges.argmax())
+        others = np.delete(ranges, widest)
+        if not others.any():
+            return None
+        factor = float(ranges[widest]) / float(np.median(others[others > 0]))
+        return (self.columns[widest].name, factor) if factor >= 10 else None
+
+    @property
+    def task(self) -> str:
+        return self.schema.task
+
+    @property
+    def summary(self) -> Message:
         """One line on what was read."""
         schema = self.schema
-        line = (
-            f"{self.name}: {counted(len(self), 'row')}; label {schema.label} "
-            f"({counted(len(schema.classes), 'class')}); "
-            f"{counted(len(schema.features), 'feature')} ({listed(schema.feature_names)})"
-        )
+        kind = "a measurement" if self.task == "regress" else counted(len(schema.classes), "class")
+        parts: list[str] = [
+            f"{self.name}: {counted(len(self), 'row')}",
+            f"label {schema.label} ({kind})",
+            f"{counted(len(schema.features), 'feature')} ({listed(schema.feature_names)})",
+        ]
         if text := [feature.name for feature in schema.features if feature.categories is not None]:
-            line += f"; one-hot: {listed(text)}"
+            parts.append(f"one-hot: {listed(text)}")
+        if units := [f"{feature.name} in {feature.unit}" for feature in schema.features if feature.unit]:
+            parts.append(f"units: {listed(units)}")
         if self.impute and (gaps := sum(int(column.missing.sum()) for column in self.columns)):
-            line += f"; {counted(gaps, 'missing value')} to fill"
-        return line + (f"; left out: {', '.join(self.left_out)}" if self.left_out else "")
+            parts.append(f"{counted(gaps, 'missing value')} to fill")
+        if self.left_out:
+            parts.append(Message("left out: ", joined(", ", self.left_out)))
+        return joined("; ", parts)
 
     @property
     def learns(self) -> bool:
         """Whether the matrix depends on which rows are the training rows."""
-        return any(column.words is not None or column.missing.any() for column in self.columns)
+        return any(column.words is not None or column.has_gaps for column in self.columns)
 
     def learn(self, rows: np.ndarray) -> Schema:
         """The schema with the categories and fill values of these rows alone."""
         if not self.learns:
             return self.schema
         features = [
-            learn_feature(column.take(rows), feature.position, self.impute)
+            Feature.learnt(column.take(rows), feature.position, self.impute)
             for feature, column in zip(self.schema.features, self.columns, strict=True)
         ]
         return replace(self.schema, features=features)
 
-    def matrices(self, train: np.ndarray, test: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:
+    def matrix(self, rows: np.ndarray | slice = slice(None)) -> Any:
+        """The matrix of these rows."""
+        return self.schema.encode(self.columns, rows)
+
+    def matrices(self, train: np.ndarray, test: np.ndarray | None) -> tuple[Any, Any]:
         """The matrices of training and test rows, with everything learnt from the training rows."""
-        schema = self.learn(train)
-        return schema.encode(self.columns, train), None if test is None else schema.encode(self.columns, test)
+        learnt = replace(self, schema=self.learn(train))
+        return learnt.matrix(train), None if test is None else learnt.matrix(test)
 
-    def swamping_feature(self) -> tuple[str, float] | None:
-        """The feature whose range dwarfs the others, if there is one, and by what factor."""
-        ranges = np.array([_range(column) for column in self.columns])
-        widest = int(ranges.argmax())
-        others = np.delete(ranges, widest)
-        if not others.any():
-            return None
-        factor = float(ranges[widest]) / float(np.median(others[others > 0]))
-        return (self.columns[widest].name, factor) if factor >= _SWAMPING else None
+    def take(self, rows: np.ndarray | slice) -> "Examples":
+        """These rows alone, with the same schema."""
+        columns = [column.take(rows) for column in self.columns]
+        return replace(self, columns=columns, targets=self.targets[rows], rows=self.rows[rows])
 
-
-def learn_feature(column: Column, position: int, impute: bool) -> Feature:
-    """Its categories; and with `impute`, its median or its commonest category."""
-    if column.words is None:
-        if not impute:
-            return Feature(column.name, position)
-        known = column.values[~column.missing].astype(np.float64)
-        return Feature(column.name, position, fill=float(np.median(known)) if len(known) else 0.0)
-    counts = {
-        word: count for word, count in zip(column.words, column.counts().tolist(), strict=True) if count
-    }
-    categories = sorted_words(counts)
-    fill = max(categories, key=counts.__getitem__, default=None) if impute else None
-    return Feature(column.name, position, categories, fill)
-
-
-def _range(column: Column) -> float:
-    if column.words is not None:
-        return 1.0
-    return float(np.fmax.reduce(column.values)) - float(np.fmin.reduce(column.values))
+    def only(self, features: Sequence[int]) -> "Examples":
+        """These features alone."""
+        schema = replace(self.schema, features=[self.schema.features[at] for at in features])
+        return replace(self, schema=schema, columns=[self.columns[at] for at in features])

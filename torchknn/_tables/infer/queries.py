@@ -1,164 +1,246 @@
-"""New rows for a model: finding its columns in another table, and reading their cells."""
+"""New rows for a model. Rows to test on and rows to predict take this one way from a file to a matrix."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from torchknn._tables.io.cells import MISSING, MISSING_NUMBERS, cleaned, folded
-from torchknn._tables.io.numerals import Notation, find_notation, to_number, why_not_a_number
-from torchknn._tables.io.table import Table
-from torchknn._tables.wording import counted, listed, shortened
+from torchknn._tables.io.table import Block, Hints, Progress, Table
+from torchknn._tables.wording import counted, joined, listed, shortened
+from torchknn._util.errors import Argument, InputError, Message
 
-from .columns import Column
-from .schema import Feature, Schema, places_in
+from ._old import Queries  # noqa: F401  TEMPORARY
+from .categories import places_in, sorted_words
+from .checks import listed_faults
+from .columns import Column, distinct_texts
+from .examples import Examples
+from .kinds import describe_stray
+from .matching import match_columns
+from .points import parse_point  # noqa: F401  TEMPORARY
+from .schema import Feature, Schema
+from .totals import mark_totals
 
-
-def match_columns(schema: Schema, table: Table, labelled: bool = False) -> list[int]:
-    """Where each feature is in `table`, followed by the label if `labelled`.
-
-    Columns match by name where both tables have names, and else by position.
-    """
-    if schema.named and table.has_header:
-        return _by_name(schema.feature_names + [schema.label] * labelled, table)
-    positions = [feature.position for feature in schema.features] + [schema.label_position] * labelled
-    width = len(table.header)
-    if width == schema.width:
-        return positions
-    if width == len(positions):
-        ranks = {at: rank for rank, at in enumerate(sorted(positions))}
-        return [ranks[at] for at in positions]
-    if width == schema.width - 1 and not labelled:
-        return [at - (at > schema.label_position) for at in positions]
-    needed = counted(len(schema.features), "feature") + " and the label" * labelled
-    raise ValueError(
-        f"{table.name} has {counted(width, 'column')}. With no names to match by, it needs the {needed} "
-        f"({listed(schema.feature_names)}) in order, or all {schema.width} columns of the training table"
-    )
+_STRAY = Message("left out, for a value that is no usable number")
+_GAP = Message("left out, for a missing value; training with ", Argument("impute", True), " would fill it")
+_UNLABELLED = Message("left out, with no label")
+_UNSEEN = Message("with a category that no training row has")
+_TWIN = Message("with a category that the training rows spell differently")
 
 
-def _by_name(wanted: list[str], table: Table) -> list[int]:
-    exact = {name: at for at, name in enumerate(table.names)}
-    alike: dict[str, list[int]] = {}
-    taken = set(wanted)
-    for name, at in exact.items():
-        if name not in taken:
-            alike.setdefault(folded(name), []).append(at)
-    found = {name: [exact[name]] if name in exact else alike.pop(folded(name), []) for name in wanted}
-    if absent := [name for name in wanted if len(found[name]) != 1]:
-        raise ValueError(
-            f"{table.name} has no column named {listed(absent)}; it has {listed(table.names)}. "
-            "Rename its columns, or remove its header to match by position"
-        )
-    for name in wanted:
-        if f"{name} (2)" in exact and f"{name} (2)" not in taken:
-            raise ValueError(f"{table.name} has two columns named {name!r}. Rename or remove one")
-    return [found[name][0] for name in wanted]
+@dataclass(frozen=True)
+class QueryBlock:
+    """Consecutive rows of a table, as a schema's features."""
+
+    schema: Schema
+    source: Block
+    columns: list[Column]
+    labels: Column | None
+    usable: np.ndarray  # false for a row with a gap, a stray word or no label, and for totals
+
+    def matrix(self, part: slice = slice(None)) -> Any:
+        """The matrix of the usable rows in this part of the block."""
+        return self.schema.encode(self.columns, np.arange(len(self.usable))[part][self.usable[part]])
+
+    def texts(self, part: slice = slice(None)) -> list[list[str]]:
+        """The cells of all the rows in this part, column by column."""
+        return [_texts(cells[part]) for cells in self.source.cells]
 
 
-@dataclass
-class Tally:
-    """How many rows have had some trouble, and the first case."""
+class QueryTable:
+    """Fits a table's rows to a schema, and keeps count of those that do not fit."""
 
-    rows: int = 0
-    first: str = ""
-
-
-class Queries:
-    """Types the cells of a table's rows as a schema's features, and keeps count of the trouble."""
-
-    def __init__(self, schema: Schema, table: Table, positions: Sequence[int]) -> None:
+    def __init__(self, schema: Schema, table: Table, labelled: bool) -> None:
         self.schema = schema
         self.table = table
-        self.positions = positions[: len(schema.features)]
-        self.strays = Tally()  # a word among numbers
-        self.gaps = Tally()  # a missing value with nothing to fill it
-        self.unseen = Tally()  # a category that training never saw
-
-    def typed(self, lines: np.ndarray, columns: Sequence[Column]) -> tuple[list[Column], np.ndarray]:
-        """The columns, ready for `Schema.encode`, and a mask of the rows that can be classified."""
-        typed = []
-        strays, gaps, unseen = (np.zeros(len(lines), dtype=bool) for _ in range(3))
-        for feature, written, at in zip(self.schema.features, columns, self.positions, strict=True):
-            if feature.categories is None:
-                column, odd = written.as_numbers(self.table.notation)
-                strays |= odd
-            else:
-                column = written.as_words()
-                odd = (feature.encode(column) < 0) & ~column.missing
-                unseen |= odd
-            tally = self.strays if feature.categories is None else self.unseen
-            if not tally.first and odd.any():
-                word = written.word(row := int(odd.argmax()))
-                why = why_not_a_number(word, self.table.notation) if tally is self.strays else "is new"
-                tally.first = f"{self.table.where(lines[row], at)}: {shortened(word)!r} {why}"
-            if feature.fill is None and (missing := column.missing & ~odd).any():
-                gaps |= missing
-                self.gaps.first = self.gaps.first or self.table.where(lines[missing.argmax()], at)
-            typed.append(column)
-        usable = ~(strays | gaps)
-        self.strays.rows += int(strays.sum())
-        self.gaps.rows += int((gaps & ~strays).sum())
-        self.unseen.rows += int((unseen & usable).sum())
-        return typed, usable
+        self.name = table.name
+        positions = match_columns(schema, table, labelled)
+        self.label = positions.pop() if labelled else None
+        self.features = dict(zip(positions, schema.features, strict=True))
+        self.rows = self.usable = self.totals = 0  # so far
+        self.strays: dict[int, Message] = {}  # the first in each column
+        self._troubled_rows: Counter[Message] = Counter()
+        self._first_case: dict[Message, Message] = {}
 
     @property
-    def notes(self) -> list[str]:
-        troubles = [
-            (self.strays, "not classified, for a value that is no usable number"),
-            (self.gaps, "not classified, for a missing value; training with --impute would fill it"),
-            (self.unseen, "classified with a category that no training row has"),
-        ]
+    def header(self) -> list[str]:
+        """The table's own names; where it has none, those of the features that it was matched to."""
+        if self.table.has_header:
+            return self.table.header
+        return [self.features[at].name if at in self.features else n for at, n in enumerate(self.table.names)]
+
+    @property
+    def separator(self) -> str:
+        return self.table.separator
+
+    def decimal(self, separator: str) -> str:
+        """The decimal mark for numbers that are written beside the table's own, with this separator."""
+        return self.table.notation.decimal if self.table.notation.known and separator != "," else "."
+
+    @property
+    def notes(self) -> list[Message]:
         notes = [
-            f"{counted(tally.rows, 'row')} {what} (see {tally.first})"
-            for tally, what in troubles
-            if tally.rows
+            Message(f"{counted(rows, 'row')} ", trouble, " (see ", self._first_case[trouble], ")")
+            for trouble, rows in self._troubled_rows.items()
+            if rows
         ]
         if self.table.left_out:
-            notes.append(f"left out of {self.table.name}: {', '.join(self.table.left_out)}")
-        return notes
+            notes.append(Message(f"left out of {self.name}: ", joined(", ", self.table.left_out)))
+        return self.table.notes + notes
+
+    def blocks(self, progress: Progress | None = None) -> Iterator[QueryBlock]:
+        """All the rows. It is an error if there are some, and none is usable."""
+        table = self.table
+        words = {at: feature.categories for at, feature in self.features.items() if feature.categories}
+        if self.label is None:  # Every row is written out again, as it was spelt.
+            blocks = table.blocks(range(len(table.header)), True)
+        else:
+            blocks = table.blocks({*words, self.label}, False)
+        for block, count in mark_totals(table, blocks, set(self.schema.classes).union(*words.values())):
+            yield self._fitted(block, count)
+            if progress:
+                progress(round(1000 * block.done), 1000)
+        if self.rows and not self.usable and (self.label is None or not self.strays):
+            purpose = "classified" if self.label is None else "tested"
+            raise InputError(f"no row of {self.name} can be {purpose}: ", joined("; ", self.notes))
+
+    def _fitted(self, block: Block, count: int) -> QueryBlock:
+        """The block, of which only the first `count` rows lie above the totals."""
+        wanted = np.arange(len(block.lines)) < count
+        troubles = {t: np.zeros(len(wanted), dtype=bool) for t in (_UNLABELLED, _STRAY, _GAP, _UNSEEN, _TWIN)}
+
+        def record(trouble: Message, rows: np.ndarray, at: int, written: Column, unit: str = "") -> None:
+            if (rows := rows & wanted).any():
+                troubles[trouble] |= rows
+                case = self._case(trouble, block.lines, int(rows.argmax()), at, written, unit)
+                self._first_case.setdefault(trouble, case)
+                if trouble is _STRAY:
+                    self.strays.setdefault(at, case)
+
+        def numbers(at: int, written: Column, unit: str, gap: Message | None) -> Column:
+            column, strays = written.as_numbers(self.table.notation, unit)
+            record(_STRAY, strays, at, written, unit)
+            if gap and column.has_gaps:
+                record(gap, column.missing & ~strays, at, written)
+            return column
+
+        labels = None
+        if self.label is not None:
+            labels = Column.of(self.schema.label, block.cells[self.label]).as_labels()
+            if self.schema.task == "regress":
+                labels = numbers(self.label, labels, self.schema.label_unit, _UNLABELLED)
+            else:
+                record(_UNLABELLED, labels.missing, self.label, labels)
+            wanted &= ~troubles[_UNLABELLED]
+        columns = []
+        for at, feature in self.features.items():
+            column = Column.of(feature.name, block.cells[at])
+            if feature.categories is None:
+                column = numbers(at, column, feature.unit, _GAP if feature.fill is None else None)
+            else:
+                column = column.as_words()
+                for trouble, rows in _misfits(feature, column).items():
+                    record(trouble, rows, at, column)
+            columns.append(column)
+
+        usable = wanted.copy()
+        self._troubled_rows[_UNLABELLED] += int(troubles.pop(_UNLABELLED).sum())
+        for trouble, rows in troubles.items():
+            self._troubled_rows[trouble] += int((rows & usable).sum())
+            if trouble in (_STRAY, _GAP):
+                usable &= ~rows
+        self.rows += len(usable)
+        self.totals += len(usable) - count
+        self.usable += int(usable.sum())
+        return QueryBlock(self.schema, block, columns, labels, usable)
+
+    def _case(
+        self, trouble: Message, lines: np.ndarray, row: int, at: int, written: Column, unit: str
+    ) -> Message:
+        where = self.table.where(lines[row], at)
+        if trouble is _STRAY:
+            return Message(where, ": ", describe_stray(written.word(row), self.table.notation, unit))
+        return Message(f"{where}: {shortened(written.word(row))!r}" if trouble in (_UNSEEN, _TWIN) else where)
 
 
-def parse_point(schema: Schema, text: str, decimal: str | None = None) -> np.ndarray:
-    """A matrix of one row, from typed values with commas, semicolons or spaces between them."""
-    values = _split_point(text, len(schema.features))
-    if len(values) != len(schema.features):
-        raise ValueError(
-            f"expected {counted(len(schema.features), 'value')} ({listed(schema.feature_names)}), "
-            f"but got {len(values)}"
+def _misfits(feature: Feature, column: Column) -> dict[Message, np.ndarray]:
+    """Masks of the rows whose words are not just the feature's categories."""
+    categories, words = feature.categories or [], column.words or []
+    places = places_in(categories, words)
+    twins = [place >= 0 and categories[place] != word for place, word in zip(places, words, strict=True)]
+    misfits = {_UNSEEN: column.mapped(np.less(places, 0), False), _TWIN: column.mapped(twins, False)}
+    return misfits | ({_GAP: column.missing} if feature.fill is None else {})
+
+
+def _texts(cells: np.ndarray) -> list[str]:
+    from pandas.api.types import infer_dtype
+
+    if infer_dtype(cells, skipna=False) == "string":
+        return cells.tolist()
+    places, texts = distinct_texts(cells)
+    return np.array(texts, dtype=object)[places].tolist()
+
+
+@contextmanager
+def open_queries(
+    path: str | os.PathLike[str], schema: Schema, hints: Hints | None = None, *, labelled: bool = False
+) -> Iterator[QueryTable]:
+    """Open a table of new rows, or standard input for `-`."""
+    from torchknn._tables.io.formats import open_table
+
+    with open_table(path, hints, schema.feature_names) as table:
+        yield QueryTable(schema, table, labelled)
+
+
+def read_test(
+    path: str | os.PathLike[str], schema: Schema, hints: Hints | None = None, progress: Progress | None = None
+) -> Examples:
+    """The usable rows of a labelled table. Their schema has any new classes as well as the known ones."""
+    with open_queries(path, schema, hints, labelled=True) as queries:
+        parts = [(block.usable, block.labels, *block.columns) for block in queries.blocks(progress)]
+    if queries.strays:
+        faults = listed_faults([queries.strays[at] for at in sorted(queries.strays)])
+        end = ". " if len(queries.strays) == 1 else "\n"
+        raise InputError(faults, end, "Correct such a value, or mark it as missing with NA")
+    if not parts:
+        raise InputError(f"{queries.name} has no rows")
+    usable, *pieces = zip(*parts, strict=True)
+    rows = np.flatnonzero(np.concatenate(usable))
+    labels, *columns = (Column.joined(piece).take(rows) for piece in pieces)
+    notes = queries.notes
+    if schema.task == "regress":
+        targets = labels.values.astype(np.float64)
+    else:
+        classes, targets = _classes(queries.name, schema.classes, labels, notes)
+        schema = replace(schema, classes=classes)
+    dropped = queries.rows - queries.totals - len(rows)
+    return Examples(queries.name, schema, columns, targets, rows, dropped=dropped, notes=notes)
+
+
+def _classes(
+    name: str, known: list[str], labels: Column, notes: list[Message]
+) -> tuple[list[str], np.ndarray]:
+    """The known classes together with the new ones, and each row's place among them."""
+    words = labels.words or []
+    meant = {
+        word: word if place < 0 else known[place]
+        for word, place, count in zip(words, places_in(known, words), labels.counts(), strict=True)
+        if count
+    }
+    new = sorted_words(set(meant.values()) - set(known))
+    if len(new) == len(meant):
+        raise InputError(
+            f"{name} has no class in common with the training rows: it has {listed(new)}, and they have "
+            f"{listed(known)}. Spell the classes alike, and check that the label is the same column"
         )
-    notation = find_notation(zip(values), ";" if ";" in text else ",", decimal)._replace(known=False)
-    return schema.encode([_one_cell(*pair, notation) for pair in zip(schema.features, values, strict=True)])
-
-
-def _split_point(text: str, count: int) -> list[str]:
-    text = cleaned(text).removeprefix("\ufeff")
-    if text[:1] + text[-1:] in ("()", "[]"):
-        text = text[1:-1].strip()
-    # Semicolons come first, as they allow decimal commas; spaces last, as categories may hold them.
-    patterns = [";"] if ";" in text else ["\t", ",", r"\s*,\s*|\s+"]
-    for pattern in patterns:
-        values = re.split(f'(?:{pattern})(?=(?:[^"]*"[^"]*")*[^"]*$)' if '"' in text else pattern, text)
-        values = [value.strip().strip('"') for value in values]
-        if len(values) == count and (pattern != "\t" or count > 1):
-            break
-    return values
-
-
-def _one_cell(feature: Feature, word: str, notation: Notation) -> Column:
-    missing = word in (MISSING_NUMBERS if feature.categories is None else MISSING)
-    if missing and feature.fill is None:
-        raise ValueError(f"{feature.name} needs a value")
-    if feature.categories is None:
-        value = np.nan if " " in word else to_number(word, notation)  # A space may stand for a lost comma.
-        if np.isnan(value) and not missing:
-            why = "is not one number" if " " in word else why_not_a_number(word, notation)
-            raise ValueError(f"{feature.name}: {shortened(word)!r} {why}")
-        return Column(feature.name, np.array([value]))
-    place = places_in(feature.categories, [word])[0]
-    if place < 0 and not missing:
-        raise ValueError(
-            f"{feature.name}: {shortened(word)!r} is not one of {listed(feature.categories, 20)}"
+    if new:
+        notes.append(
+            Message(f"{name} has classes that no training row has, which count as mistakes: {listed(new)}")
         )
-    return Column(feature.name, np.array([place]), feature.categories)
+    if twins := [f"{word!r} as {known!r}" for word, known in meant.items() if word != known]:
+        notes.append(Message(f"{name} spells classes differently; read {listed(twins)}"))
+    classes = sorted_words(known + new)
+    return classes, labels.mapped(places_in(classes, [meant.get(word, word) for word in words]), -1)

@@ -1,18 +1,21 @@
 """Reading training data, from a file or from a built-in set."""
 
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
 import numpy as np
 
 from torchknn import datasets
-from torchknn._tables.io.table import Block, Table
+from torchknn._tables.io.table import Progress, Table
+from torchknn._tables.names import is_label_name
+from torchknn._util.errors import Argument, InputError
 
-from .columns import Column, compacted
+from .columns import Column
 from .examples import Examples
-from .roles import is_label_name
-from .selection import Reading, Selection, chosen_columns
-from .totals import without_totals
+from .label import Candidate, LabelInDoubt
+from .options import Reading, chosen_columns
+from .selection import Selection
+from .totals import mark_totals
 
 BUILT_IN = {"iris": "species", "skin": "class"}  # and the names of their labels
 
@@ -20,51 +23,70 @@ BUILT_IN = {"iris": "species", "skin": "class"}  # and the names of their labels
 def read_examples(
     data: str | os.PathLike[str],
     reading: Reading | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
+    ask: Callable[[LabelInDoubt], Candidate] | None = None,
 ) -> Examples:
     """Read `iris`, `skin`, a file, or `-` for standard input. `progress` follows a download or a long read.
+
+    Where the label is in doubt, `ask` chooses it; with no `ask`, the doubt is raised.
 
     >>> read_examples("iris", Reading(ignore=["1"], rows=slice(0, 100))).schema.classes
     ['setosa', 'versicolor']
     """
     reading = reading or Reading()
     if data in BUILT_IN:
-        return _built_in(str(data), reading, progress)
+        selection = Selection(*_built_in(str(data), progress), reading)
+        return selection.examples(_label(selection, ask))
     from torchknn._tables.io.formats import open_table
 
     with open_table(data, reading) as table:
-        label, ignored, categorical = chosen_columns(table, reading)
-        # Any column that may turn out to be the label must keep its spelling.
-        named = [at for at, name in enumerate(table.names) if is_label_name(name)]
-        wanted = [at for at in range(len(table.names)) if at not in ignored]
-        as_written = categorical | ({label} if label is not None else {*named, *wanted[-1:]})
-        lines, columns = read_columns(table, table.blocks(as_written, False), wanted, progress)
-    return Selection(table, lines, columns, reading).examples()
+        chosen = chosen_columns(table, reading)
+        wanted = [at for at in range(len(table.names)) if at not in chosen.ignored]
+        if chosen.features and chosen.label is not None:
+            wanted = sorted({*chosen.features, chosen.label})
+        # A label keeps its spelling, so the likely ones are read as text.
+        named = [at for at in wanted if at == table.label or is_label_name(table.names[at])]
+        labels = (named or wanted[-1:]) if chosen.label is None else [chosen.label]
+        as_written = {*chosen.categorical, *labels}
+        selection = Selection(table, *_read_columns(table, wanted, as_written, progress), reading)
+        label = _label(selection, ask)
+        if label not in as_written and selection.written[label].words is None:
+            selection.written |= _read_columns(table, [label], {label}, None)[1]
+        return selection.examples(label)
 
 
-def read_columns(
-    table: Table,
-    blocks: Iterable[Block],
-    wanted: Collection[int],
-    progress: Callable[[int, int], None] | None = None,
+def _label(selection: Selection, ask: Callable[[LabelInDoubt], Candidate] | None) -> int:
+    try:
+        return selection.label()
+    except LabelInDoubt as doubt:
+        if ask is None:
+            raise
+        return ask(doubt).position
+
+
+def _read_columns(
+    table: Table, wanted: list[int], as_written: Collection[int], progress: Progress | None
 ) -> tuple[np.ndarray, dict[int, Column]]:
     """The line numbers of all the rows but totals, and the wanted columns by position."""
     lines = []
-    pieces: dict[int, list[np.ndarray]] = {at: [] for at in sorted({0, *wanted})}  # the first names a total
-    for block in blocks:
-        lines.append(block.lines)
+    pieces: dict[int, list[Column]] = {at: [] for at in wanted}
+    for block, count in mark_totals(table, table.blocks(as_written, False)):
+        lines.append(block.lines[:count])
         for at, column in pieces.items():
-            column.append(compacted(block.cells[at]))
+            column.append(Column.of(table.names[at], block.cells[at][:count]))
         if progress:
             progress(round(1000 * block.done), 1000)
-    if not sum(map(len, lines)):
-        hint = " below its header. If that line is a row, add --no-header" if table.has_header else ""
-        raise ValueError(f"{table.name} has no rows{hint}")
-    columns = {at: Column.of(table.names[at], pieces.pop(at)) for at in list(pieces)}
-    return without_totals(table, np.concatenate(lines), columns)
+    if not lines:
+        hint = (" below its header. If that line is a row, add ", Argument("header", False))
+        raise InputError(f"{table.name} has no rows", *(hint if table.has_header else ()))
+    return np.concatenate(lines), {at: Column.joined(pieces.pop(at)) for at in wanted}
 
 
-def _built_in(name: str, reading: Reading, progress: Callable[[int, int], None] | None) -> Examples:
+def read_columns(table, blocks, wanted):  # type: ignore  # TEMPORARY
+    return _read_columns(table, wanted, wanted, None)
+
+
+def _built_in(name: str, progress: Progress | None) -> tuple[Table, np.ndarray, dict[int, Column]]:
     if name == "iris":
         features, labels, names = datasets.load_iris()
         classes, codes = np.unique(labels, return_inverse=True)
@@ -73,7 +95,6 @@ def _built_in(name: str, reading: Reading, progress: Callable[[int, int], None] 
         features, labels, names = datasets.load_skin(progress=progress)
         label = Column(BUILT_IN[name], (labels == "skin").astype(np.intp), list(datasets.SKIN_CLASSES))
     columns = [*map(Column, names, features.T.copy()), label]
-    table = Table(
-        name, [column.name for column in columns], lambda *_: iter(()), unit="row", label=len(names)
-    )
-    return Selection(table, np.arange(len(labels)) + 1, dict(enumerate(columns)), reading).examples()
+    header = [column.name for column in columns]
+    table = Table(name, header, lambda *_: iter(()), unit="row", label=len(names), only_features=True)
+    return table, np.arange(len(labels)) + 1, dict(enumerate(columns))

@@ -1,13 +1,12 @@
 """What a model remembers of its table, and how that turns columns into a matrix."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from decimal import Decimal
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
-from torchknn._tables.io.numerals import exact_value
-
+from .categories import numeric_values, places_in, sorted_words  # noqa: F401  TEMPORARY
 from .columns import Column
 
 _BAND_ROWS = 2048
@@ -21,6 +20,19 @@ class Feature:
     position: int  # in the training table
     categories: list[str] | None = None
     fill: float | str | None = None  # stands in for a missing value, if the model imputes
+    unit: str = ""  # that its numbers were written with, such as % or $
+
+    @classmethod
+    def learnt(cls, column: Column, position: int, impute: bool) -> "Feature":
+        """With the column's categories; and with `impute`, its median or its commonest category."""
+        if column.words is None:
+            known = column.present.astype(np.float64) if impute else None
+            median = None if known is None else float(np.median(known)) if len(known) else 0.0
+            return cls(column.name, position, fill=median, unit=column.unit)
+        counts = {word: n for word, n in zip(column.words, column.counts().tolist(), strict=True) if n}
+        categories = sorted_words(counts)
+        commonest = max(categories, key=counts.__getitem__, default=None) if impute else None
+        return cls(column.name, position, categories, commonest)
 
     def encode(self, column: Column) -> np.ndarray:
         """The numbers, or each row's place among the categories (-1 for one that training never saw)."""
@@ -34,12 +46,24 @@ class Feature:
 
 @dataclass(frozen=True)
 class Schema:
+    """The features and label of a training table. A model file keeps it, as `as_dict` gives it."""
+
     features: list[Feature]
     label: str
-    classes: list[str]  # as spelt in the file, in the order of `sorted_words`
+    classes: list[str]  # as spelt in the file, in the order of `sorted_words`; none in a regression
     label_position: int
     width: int  # of the training table
     named: bool  # whether it had a header
+    task: str = "classify"  # or regress
+    label_unit: str = ""
+    sparse: bool = False  # whether the matrix is a SciPy CSR matrix
+
+    def as_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Schema":
+        return cls(**{**saved, "features": [Feature(**feature) for feature in saved["features"]]})
 
     @property
     def feature_names(self) -> list[str]:
@@ -63,6 +87,21 @@ class Schema:
         widths = [1 if feature.categories is None else len(feature.categories) for feature in self.features]
         return np.cumsum([0, *widths]).tolist()
 
+    @property
+    def one_hot(self) -> np.ndarray:
+        """For each column of the matrix, whether it stands for a category."""
+        return np.repeat([feature.categories is not None for feature in self.features], np.diff(self.offsets))
+
+    def values(self, row: np.ndarray) -> list[float | str]:
+        """Each feature's number or category in a row of the matrix. An unseen category is empty."""
+        values: list[float | str] = []
+        for feature, part in zip(self.features, np.split(row, self.offsets[1:-1]), strict=True):
+            if feature.categories is None:
+                values.append(float(part[0]))
+            else:
+                values.append(feature.categories[part.argmax()] if part.any() else "")
+        return values
+
     def encode(self, columns: Sequence[Column], rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The matrix of these rows, in the smallest type that holds it exactly."""
         *offsets, width = self.offsets
@@ -83,30 +122,3 @@ class Schema:
             known = np.flatnonzero(places >= 0)
             matrix[known, offset + places[known]] = 1
         return matrix
-
-
-def numeric_values(words: Collection[str]) -> dict[Decimal, str] | None:
-    """The words by their values, if they are all numbers, and distinct as numbers."""
-    by_value = {}
-    for word in words:
-        value = exact_value(word)
-        if value is None or value in by_value:
-            return None
-        by_value[value] = word
-    return by_value
-
-
-def sorted_words(words: Collection[str]) -> list[str]:
-    """Distinct numbers sort as numbers, `2` before `10`; anything else sorts as text."""
-    by_value = numeric_values(words)
-    return sorted(words) if by_value is None else [by_value[value] for value in sorted(by_value)]
-
-
-def places_in(known: list[str], words: Sequence[str]) -> list[int]:
-    """Each word's place in `known`, or -1. `TRUE` finds `True`; among distinct numbers, `1.0` finds `1`."""
-    place_of: dict[object, int] = {word: place for place, word in enumerate(known)}
-    if all(word in place_of for word in words) or (by_value := numeric_values(known)) is None:
-        truths = {word.lower(): place_of[word] for word in known if word.lower() in ("true", "false")}
-        return [place_of.get(word, truths.get(word.lower(), -1)) for word in words]
-    place_of = {value: place_of[word] for value, word in by_value.items()}
-    return [place_of.get(exact_value(word), -1) for word in words]

@@ -1,270 +1,227 @@
 """Which of a table's columns and rows to learn from, and what to tell the user about the rest."""
 
-import shlex
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable
 
 import numpy as np
 
-from torchknn._tables import limits
-from torchknn._tables.io.cells import MISSING_NUMBERS, folded
-from torchknn._tables.io.numerals import is_number, why_not_a_number
-from torchknn._tables.io.table import Hints, Table, find_column, find_columns
-from torchknn._tables.wording import counted, listed, shortened
+from torchknn._tables.io.table import Table
+from torchknn._tables.names import is_label_name
+from torchknn._tables.wording import counted, joined, listed
+from torchknn._util.errors import Argument, InputError, Message
 
+from . import exclusions
+from .categories import places_in
+from .checks import check_categories, near_twins, refuse_columns
 from .columns import Column
-from .examples import Examples, learn_feature
-from .roles import ROW_NUMBERS, guess_label, is_dressed_number, is_label_name, is_sparse, why_no_feature
-from .schema import Schema, places_in
+from .examples import Examples
+from .exclusions import EMPTY, FREE_TEXT, LABEL_AGAIN, LIKELY_ID, ROW_NUMBERS
+from .kinds import Typed, describe_stray, typed
+from .label import guess_label, is_measurement
+from .options import Reading, chosen_columns
+from .schema import Feature, Schema
+
+label_words = Column.as_labels  # TEMPORARY
 
 _BESIDE = "beside the table"
 _ONE_COLUMN = "It needs a label and another column, separated by commas, semicolons, tabs or spaces"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Reading(Hints):
-    """How to read a table. A column is given by its name, or by its number from 1."""
-
-    label: str | None = None
-    ignore: Collection[str] = ()
-    categorical: Collection[str] = ()
-    rows: slice | None = None
-    impute: bool = False
-
-
-def chosen_columns(table: Table, reading: Reading) -> tuple[int | None, set[int], set[int]]:
-    """The positions of the label, the ignored columns and the categorical ones."""
-    label = None if reading.label is None else find_column(table, reading.label, "--label")
-    ignored = find_columns(table, reading.ignore, "--ignore")
-    if label is not None and label in ignored:
-        raise ValueError(f"--label and --ignore both name {table.names[label]!r}")
-    return label, ignored, find_columns(table, reading.categorical, "--categorical") | table.categorical
-
-
-def label_words(column: Column) -> Column:
-    """A column as labels. Among numbers, `nan` and its like are missing labels rather than a class."""
-    labels = column.as_words()
-    words = labels.words or []
-    if MISSING_NUMBERS.isdisjoint(words) or not all(is_number(w) or w in MISSING_NUMBERS for w in words):
-        return labels
-    places = [-1 if word in MISSING_NUMBERS else place for place, word in enumerate(words)]
-    return Column(labels.name, labels.mapped(places, -1), words)
-
-
 class Selection:
     """Narrows a table's columns and rows down to examples, keeping account of what it leaves out."""
 
-    def __init__(self, table: Table, lines: np.ndarray, columns: dict[int, Column], reading: Reading) -> None:
+    def __init__(self, table: Table, lines: np.ndarray, written: dict[int, Column], reading: Reading) -> None:
         self.table = table
         self.lines = lines
         self.reading = reading
-        self.label, self.ignored, self.categorical = chosen_columns(table, reading)
-        self.written = {at: column for at, column in columns.items() if at not in self.ignored}
-        self.strays: dict[int, np.ndarray] = {}
-        self.unused = dict.fromkeys(self.ignored, "ignored")
-        self.left_out = list(table.left_out)
+        self.chosen = chosen = chosen_columns(table, reading)
+        self.written = {at: column for at, column in written.items() if at not in chosen.ignored}
+        self.typed = {
+            at: Typed(column.as_words()) if at in chosen.categorical else typed(column, table.notation)
+            for at, column in self.written.items()
+        }
+        self.unused = dict.fromkeys(chosen.ignored, "ignored") | self._useless_columns()
+        self.left_out: list[str] = []  # rows
 
-    def examples(self) -> Examples:
-        columns = {at: self._typed(at) for at in self.written}
-        label = self._choose_columns(columns)
-        if all(at == label or at in self.unused for at in columns):  # Then 1, 2, 3 must be the measurement.
-            self.unused = {at: reason for at, reason in self.unused.items() if reason != ROW_NUMBERS}
-        labels = label_words(self.written[label])
-        rows = self._labelled_rows(labels)
-        features = {at: column for at, column in columns.items() if at != label and at not in self.unused}
-        self._drop_sparse(features, rows)
-        self.left_out += self._unused_columns()
-        if not features:
-            raise ValueError(f"{self.table.name} has no features{self._left_out_so_far()}. {_ONE_COLUMN}")
-        for at, column in features.items():
-            self._check_feature(at, column, rows)
+    def label(self) -> int:
+        """The label's position, as given or guessed."""
+        if self.chosen.label is not None:
+            return self.chosen.label
+        excluded = self.unused.keys() | self.chosen.features
+        candidates = {at: column for at, (column, _) in self.typed.items() if at not in excluded}
+        if not candidates:
+            raise InputError(self._lacks("label"), ". Name it with ", Argument("label"))
+        last = max(at for at in self.typed if self.unused.get(at) not in (EMPTY, _BESIDE))
+        if last in candidates and _has_padded_codes(self.written[last]):
+            candidates[last] = self.written[last]
+        passed_over = self.written[last] if self.unused.get(last) == FREE_TEXT else None
+        return guess_label(self.table, candidates, self.reading.task, passed_over)
+
+    def examples(self, label: int) -> Examples:
+        table = self.table
+        self.unused.pop(label, None)
+        regress = self._regresses(label)
+        labels = self.typed[label].column if regress else self.written[label].as_labels()
+        selected = self._selected_rows()
+        if regress and (fault := self._stray(label, selected)):
+            mend = ". Correct it, or take the label as classes with "
+            raise InputError(fault, mend, Argument("task", "classify"))
+        rows = self._labelled_rows(labels, selected)
+        features = self._features(label, rows)
+        refuse_columns([(table.handle(at), fault) for at in features if (fault := self._stray(at, rows))])
         if not self.reading.impute:
             rows = self._complete_rows(features.values(), rows)
-        kept = slice(None) if len(rows) == len(self.lines) else rows
-        notes = [self._look_alikes(at, column, rows) for at, column in {label: labels, **features}.items()]
+        kept = slice(None) if len(rows) == len(self.lines) and rows[0] == 0 else rows
         features = {at: column.take(kept) for at, column in features.items()}
         labels = labels.take(kept)
-        classes = learn_feature(labels, label, impute=False).categories or []
+
+        classes = Feature.learnt(labels, label, impute=False).categories or []
+        if regress:
+            targets = labels.values.astype(np.float64)
+            copies = exclusions.copies_of_values(features, targets)
+        else:
+            targets = labels.mapped(places_in(classes, labels.words or []), -1)
+            copies = exclusions.copies_of_classes(features, targets)
+        if len(copies) < len(features) and not self.chosen.features and not table.only_features:
+            self.unused |= dict.fromkeys(copies, LABEL_AGAIN)
+            features = {at: column for at, column in features.items() if at not in copies}
+
         schema = Schema(
-            [learn_feature(column, at, self.reading.impute) for at, column in features.items()],
+            [Feature.learnt(column, at, self.reading.impute) for at, column in features.items()],
             labels.name,
             classes,
             label,
-            len(self.table.header),
-            self.table.has_header,
+            len(table.header),
+            table.has_header,
+            "regress" if regress else "classify",
+            labels.unit,
         )
-        _check_one_hot(self.table.name, schema, len(rows))
-        codes = labels.mapped(places_in(classes, labels.words or []), -1)
+        check_categories(table.name, schema, len(rows))
+        lines = self.lines[kept]
+        notes = [near_twins(table, at, column, lines) for at, column in {label: labels, **features}.items()]
         return Examples(
-            self.table.name,
+            table.name,
             schema,
             list(features.values()),
-            codes,
+            targets,
             rows,
             self.reading.impute,
-            self.left_out,
-            [note for note in notes if note],
+            len(selected) - len(rows),
+            self._all_left_out(),
+            [*table.notes, *filter(None, notes)],
         )
 
-    def _typed(self, at: int) -> Column:
-        """A column is numeric if at least half of its values are numbers; its other words are strays."""
-        column = self.written[at]
-        if at in self.categorical or at == self.label:
-            return column.as_words()
-        if column.words is None:
-            return column
-        numbers, stray = column.as_numbers(self.table.notation)
-        if np.count_nonzero(stray) > np.count_nonzero(~numbers.missing):
-            return column
-        self.strays[at] = stray
-        return numbers
-
-    def _choose_columns(self, columns: dict[int, Column]) -> int:
-        """Note the columns that are no use, and give the label's position."""
-        for at, column in columns.items():
-            reason = why_no_feature(column, at, self.table)
-            is_label = at == self.label or (
-                self.label is None and (at == self.table.label or is_label_name(column.name))
-            )
-            if reason == "free text" and is_dressed_number(column):
+    def _useless_columns(self) -> dict[int, str]:
+        """The columns that are neither a feature nor a likely label, each with the reason."""
+        table, chosen = self.table, self.chosen
+        reasons = {}
+        # Nameless columns that an empty one parts from the table are side notes.
+        last_named = max((at for at, name in enumerate(table.header) if name), default=len(table.header))
+        parted = False
+        for at, (column, strays) in self.typed.items():
+            reason = exclusions.why_no_feature(column, at, table)
+            if reason == EMPTY and strays is not None and strays.any():
+                reason = None
+            parted |= reason == EMPTY and at > last_named
+            may_be_label = chosen.label is None and (at == table.label or is_label_name(column.name))
+            if reason != EMPTY and (may_be_label or at in chosen.features or at in chosen.categorical):
                 continue
-            if reason == "empty" or (reason and not is_label and at not in self.categorical):
-                self.unused[at] = reason
-        self._drop_side_notes(columns)
-        if self.label is not None:
-            return self.label
-        usable = {at: column for at, column in columns.items() if at not in self.unused}
-        dressed = {
-            at for at, column in usable.items() if at not in self.categorical and is_dressed_number(column)
-        }
-        candidates = {
-            at: column for at, column in usable.items() if at not in dressed or is_label_name(column.name)
-        }
-        if not candidates:
-            self.left_out += self._unused_columns()
-            raise ValueError(f"{self.table.name} has no label{self._left_out_so_far()}. Name it with --label")
-        last = max(at for at in columns if self.unused.get(at) not in ("empty", _BESIDE))
-        if last in candidates and _has_padded_codes(self.written[last]):
-            candidates[last] = self.written[last]
-        passed_over = last in dressed or self.unused.get(last) == "free text"
-        return guess_label(self.table, candidates, columns[last].name if passed_over else None)
+            if reason or parted:
+                reasons[at] = reason or _BESIDE
+        return reasons
 
-    def _drop_side_notes(self, columns: dict[int, Column]) -> None:
-        """Leave out the nameless columns that an empty one parts from the table."""
-        named = max((at for at, name in enumerate(self.table.header) if name), default=len(self.table.header))
-        gap = next(
-            (at for at in columns if at > named and self.unused.get(at) == "empty"), len(self.table.header)
-        )
-        for at in columns:
-            if at > gap and at != self.label:
-                self.unused.setdefault(at, _BESIDE)
+    def _regresses(self, label: int) -> bool:
+        column = self.typed[label].column
+        if self.reading.task == "auto":
+            padded = _has_padded_codes(self.written[label])
+            return not padded and is_measurement(column, self.table.has_header)
+        if self.reading.task == "regress" and column.words is not None:
+            holds = (
+                f" needs a label of numbers, but {column.name!r} holds categories ({listed(column.words, 3)})"
+            )
+            raise InputError(Argument("task", "regress"), holds)
+        return self.reading.task == "regress"
 
-    def _labelled_rows(self, labels: Column) -> np.ndarray:
+    def _selected_rows(self) -> np.ndarray:
         rows = np.arange(len(self.lines))[self.reading.rows or slice(None)]
         if not len(rows):
-            raise ValueError(
-                f"--rows selects none of the {counted(len(self.lines), 'row')} of {self.table.name}"
-            )
+            none = f" selects none of the {counted(len(self.lines), 'row')} of {self.table.name}"
+            raise InputError(Argument("rows"), none)
+        return rows
+
+    def _labelled_rows(self, labels: Column, rows: np.ndarray) -> np.ndarray:
         unlabelled = labels.missing[rows]
         if unlabelled.all():
-            raise ValueError(
-                f"{self.table.name}: the label {labels.name!r} is empty. Name another with --label"
-            )
+            empty = f"{self.table.name}: the label {labels.name!r} is empty. Name another with "
+            raise InputError(empty, Argument("label"))
         if unlabelled.any():
             self.left_out.append(f"{counted(int(unlabelled.sum()), 'row')} with no label")
         return rows[~unlabelled]
 
-    def _drop_sparse(self, features: dict[int, Column], rows: np.ndarray) -> None:
-        """Leave out columns, such as remarks, whose gaps would cost nearly all the rows."""
-        for at, column in list(features.items()):
-            missing = column.missing[rows] if column.missing.any() else np.zeros(1, dtype=bool)
-            if missing.all() or (is_sparse(missing) and not self.reading.impute):
-                self.unused[at] = "empty" if missing.all() else "mostly empty"
-                del features[at]
+    def _features(self, label: int, rows: np.ndarray) -> dict[int, Column]:
+        """The columns to learn from, without those, such as remarks, whose gaps would cost most rows."""
+        asked_for = self.chosen.features
+        columns = {at: column for at, (column, _) in self.typed.items() if at in (asked_for or self.typed)}
+        columns.pop(label, None)
+        if asked_for:
+            self.unused = {}
+        elif columns.keys() <= self.unused.keys():  # Then what looks like a count must be the measurement.
+            self.unused = {at: why for at, why in self.unused.items() if why not in (ROW_NUMBERS, LIKELY_ID)}
+        for at, column in columns.items():
+            if at not in self.unused and column.has_gaps and not self._stray(at, rows):
+                missing = column.missing[rows]
+                if missing.all():
+                    self.unused[at] = EMPTY
+                elif exclusions.is_mostly_empty(missing) and not self.reading.impute and not asked_for:
+                    self.unused[at] = "mostly empty"
+        if columns.keys() <= self.unused.keys():
+            mend = ("Name one to use with ", Argument("features")) if columns else (_ONE_COLUMN,)
+            raise InputError(self._lacks("features"), ". ", *mend)
+        return {at: column for at, column in columns.items() if at not in self.unused}
 
     def _complete_rows(self, features: Iterable[Column], rows: np.ndarray) -> np.ndarray:
         incomplete = np.zeros(len(rows), dtype=bool)
         gaps = {}
         for column in features:
-            if column.values.dtype != np.uint8 and (missing := column.missing[rows]).any():
+            if column.has_gaps and (missing := column.missing[rows]).any():
                 incomplete |= missing
                 gaps[column.name] = int(missing.sum())
         names = listed(sorted(gaps, key=gaps.__getitem__, reverse=True), 3)
+        impute = Argument("impute", True)
         if incomplete.all():
-            raise ValueError(
-                f"{self.table.name}: every row has a missing value (in {names}). "
-                "Fill them with --impute, or leave a column out with --ignore"
+            raise InputError(
+                f"{self.table.name}: every row has a missing value (in {names}). ",
+                *("Fill them with ", impute, ", or leave a column out with ", Argument("ignore")),
             )
         if gaps:
             count = counted(int(incomplete.sum()), "row")
-            self.left_out.append(f"{count} with a missing value (in {names}; --impute fills them)")
+            self.left_out.append(
+                Message(f"{count} with a missing value (in {names}; ", impute, " fills them)")
+            )
         return rows[~incomplete]
 
-    def _check_feature(self, at: int, column: Column, rows: np.ndarray) -> None:
-        strays = self.strays.get(at)
-        if column.words is not None and at not in self.categorical and is_dressed_number(column):
-            strays = column.as_numbers(self.table.notation)[1]
-        name = shlex.quote(column.name) if self.table.header[at] else at + 1
-        if strays is not None and strays[rows].any():
-            row = rows[strays[rows].argmax()]
-            word = self.written[at].word(row)
-            raise ValueError(
-                f"{self.table.where(self.lines[row], at)}: {shortened(word)!r} "
-                f"{why_not_a_number(word, self.table.notation)}. Correct it, or use --ignore {name} "
-                f"to leave the column out, or --categorical {name} if it holds categories"
-            )
-        if column.words and (count := np.count_nonzero(column.take(rows).counts())) > limits.CATEGORIES:
-            raise ValueError(
-                f"{self.table.name}: {column.name!r} has {count:,} categories, and the limit is "
-                f"{limits.CATEGORIES:,}. Leave it out with --ignore {name}"
-            )
-
-    def _look_alikes(self, at: int, column: Column, rows: np.ndarray) -> str | None:
-        """A note on two spellings that were probably meant as one."""
-        if column.words is None:
+    def _stray(self, at: int, rows: np.ndarray) -> Message | None:
+        """The first cell in these rows of a numeric column that is no number."""
+        column, strays = self.typed[at]
+        if strays is None or not strays[rows].any():
             return None
-        counts = column.take(rows).counts()
-        seen: dict[str, str] = {}
-        for place in np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), limits.CATEGORIES)]:
-            word = column.words[place]
-            if len(word) > 1 and (usual := seen.setdefault(_gist(word), word)) != word:
-                line = self.lines[rows[(column.values[rows] == place).argmax()]]
-                return (
-                    f"{self.table.where(line, at)}: {shortened(word)!r} looks like {shortened(usual)!r}, "
-                    "but is spelt differently and so counts as another value"
-                )
-        return None
+        row = rows[strays[rows].argmax()]
+        fault = describe_stray(self.written[at].word(row), self.table.notation, column.unit)
+        return Message(self.table.where(self.lines[row], at), ": ", fault)
 
-    def _unused_columns(self) -> list[str]:
+    def _all_left_out(self) -> list[str]:
         by_reason: dict[str, list[str]] = {}
         for at, reason in sorted(self.unused.items()):
             by_reason.setdefault(reason, []).append(self.table.names[at])
-        return [f"{listed(names, 4)} ({reason})" for reason, names in by_reason.items()]
+        columns = [f"{listed(names, 4)} ({reason})" for reason, names in by_reason.items()]
+        return [*self.table.left_out, *columns, *self.left_out]
 
-    def _left_out_so_far(self) -> str:
-        return f" (left out: {', '.join(self.left_out)})" if self.left_out else ""
+    def _lacks(self, what: str) -> Message:
+        left_out = self._all_left_out()
+        aside = Message(" (left out: ", joined(", ", left_out), ")") if left_out else ""
+        return Message(f"{self.table.name} has no {what}", aside)
 
 
 def _has_padded_codes(column: Column) -> bool:
     """Whether a column has both `01` and `1`, which no measurement would."""
     words = column.words or []
     return all(map(str.isdecimal, words)) and len({word.lstrip("0") for word in words}) < len(words)
-
-
-def _gist(word: str) -> str:
-    """What is left of a word without accidents of typing. A final minus, as in `A-`, is no accident."""
-    if is_number(word):
-        return repr(float(word.replace(",", ".")))
-    return folded(word) + "-" * word.endswith("-")
-
-
-def _check_one_hot(name: str, schema: Schema, rows: int) -> None:
-    categories = {feature.name: len(feature.categories) for feature in schema.features if feature.categories}
-    total = sum(categories.values())
-    if rows * total > limits.ONE_HOT_CELLS or total > limits.COLUMNS:
-        widest = listed(sorted(categories, key=categories.__getitem__, reverse=True), 3)
-        raise ValueError(
-            f"{name}: {total:,} categories in {counted(rows, 'row')} are past the limit of "
-            f"{limits.ONE_HOT_CELLS:,} one-hot cells or {limits.COLUMNS:,} columns. "
-            f"Leave out the columns with the most ({widest}) with --ignore"
-        )

@@ -1,37 +1,57 @@
 """The rows of sums and means that spreadsheets often end with."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Iterator
 
 import numpy as np
 
-from torchknn._tables.io.table import Table
-
-from .columns import Column
+from torchknn._tables.io.cells import MISSING, spelt
+from torchknn._tables.io.table import Block, Table
 
 _TOTALS = r"(grand )?total[se]?( (result|général|general))?|totaal|summe|somme|gesamt(ergebnis|summe)?"
 _ANYWHERE = re.compile(f"({_TOTALS}):?", re.I)
 # Further along a row, `average` is as likely to be a class.
 _LEADING = re.compile(f"({_TOTALS}|sum|mean|average|mittelwert|moyenne|ergebnis):?", re.I)
+_MOST_ROWS = 10  # of totals and footnotes
+_WINDOW = 1000  # A word that recurs within this many rows of the end is a value.
 
 
-def without_totals(
-    table: Table, lines: np.ndarray, columns: Mapping[int, Column]
-) -> tuple[np.ndarray, dict[int, Column]]:
-    """The rows above the totals, which are added to `table.left_out` with any footnotes below them."""
-    kept = len(lines)
-    for row in reversed(range(max(2, len(lines) - 10), len(lines))):
-        filled = [column for column in columns.values() if not column.take(slice(row, row + 1)).missing[0]]
-        if any(_names_a_total(column, row, column is filled[0]) for column in filled):
-            kept = row
+def mark_totals(
+    table: Table, blocks: Iterable[Block], values: Collection[str] = ()
+) -> Iterator[tuple[Block, int]]:
+    """Each block, and how many of its rows lie above the totals. None of the `values` names a total.
+
+    The totals, with any footnotes below them, are added to `table.left_out`.
+    """
+    held = None
+    for block in blocks:
+        if held and len(block.lines) < _WINDOW:  # If it is the last, it must have the whole window.
+            block = held.followed_by(block)
+            held, block = block.take(slice(-_WINDOW)), block.take(slice(-_WINDOW, None))
+        if held and len(held.lines):
+            yield held, len(held.lines)
+        held = block
+    if held and len(held.lines):
+        count = _count_totals(held.take(slice(-_WINDOW, None)), values)
+        if count:
+            table.left_out.append(f"totals from {table.unit} {held.lines[-count]} on")
+        yield held, len(held.lines) - count
+
+
+def _count_totals(end: Block, values: Collection[str]) -> int:
+    count = 0
+    for back in range(1, min(_MOST_ROWS + 1, len(end.lines))):
+        texts = ((spelt(cells[-back]).strip(), cells) for cells in end.cells)
+        filled = [(text, cells) for text, cells in texts if text not in MISSING]
+        if any(
+            (_ANYWHERE if at else _LEADING).fullmatch(text) and text not in values and _is_alone(text, cells)
+            for at, (text, cells) in enumerate(filled)
+        ):
+            count = back
         elif len(filled) > 1:
             break
-    if kept < len(lines):
-        table.left_out.append(f"totals from {table.unit} {lines[kept]} on")
-    return lines[:kept], {at: column.take(slice(kept)) for at, column in columns.items()}
+    return count
 
 
-def _names_a_total(column: Column, row: int, leads: bool) -> bool:
-    if column.words is None or not (_LEADING if leads else _ANYWHERE).fullmatch(column.word(row)):
-        return False
-    return bool(column.counts()[column.values[row]] == 1)
+def _is_alone(text: str, cells: np.ndarray) -> bool:
+    return [spelt(cell).strip() for cell in cells].count(text) == 1

@@ -4,6 +4,8 @@ import re
 from itertools import islice
 from typing import IO
 
+from torchknn._util.errors import InputError
+
 from .layout import WHITESPACE, Layout
 
 _ATTRIBUTE = re.compile(r"""@attribute\s+(?:'((?:[^'\\]|\\.)*)'|"([^"]*)"|([^\s{]+))\s*(\S.*)""", re.I)
@@ -29,12 +31,12 @@ def arff_layout(name: str, text: IO[str]) -> tuple[Layout, frozenset[int]]:
         elif line.lower().startswith("@data"):
             break
         elif line[:1] not in "%" and not line.lower().startswith("@relation"):
-            raise ValueError(f"{name}, line {start}: ARFF needs @attribute or @data here")
+            raise InputError(f"{name}, line {start}: ARFF needs @attribute or @data here")
     rows = [line for line in islice(map(str.strip, text), 1000) if line[:1] not in "%"]
     if not names or not rows:
-        raise ValueError(f"{name} has no rows")
+        raise InputError(f"{name} has no rows")
     if any(row.startswith("{") for row in rows) or any(kind.startswith("relational") for kind in kinds):
-        raise ValueError(
+        raise InputError(
             f"{name} is sparse or relational ARFF, which cannot be read. Save it as plain ARFF or CSV"
         )
     quote = re.search("['\"]", "".join(rows))

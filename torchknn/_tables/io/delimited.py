@@ -14,6 +14,7 @@ import pandas as pd
 
 from torchknn._tables import limits
 from torchknn._tables.wording import counted
+from torchknn._util.errors import InputError
 
 from .arff import arff_layout, is_arff
 from .cells import MISSING_NUMBERS
@@ -61,7 +62,7 @@ def text_table(
                         _whole_lines(name, text, size) if len(piece) < size + limits.LINE_CHARACTERS else ""
                     )
                     if not more:
-                        raise ValueError(f"{name}, line {parser.trouble}: a quotation mark is never closed")
+                        raise InputError(f"{name}, line {parser.trouble}: a quotation mark is never closed")
                     piece += more
                 line += piece.count("\n")
                 yield Block(*rows, done())
@@ -100,8 +101,8 @@ def _encoding(name: str, file: IO[bytes]) -> str:
     return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
 
 
-def _not_text(name: str) -> ValueError:
-    return ValueError(
+def _not_text(name: str) -> InputError:
+    return InputError(
         f"{name} is not a table: it is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark, "
         "nor .xlsx, Parquet or .npz"
     )
@@ -114,7 +115,7 @@ def _decoded(name: str, file: IO[bytes], encoding: str) -> Iterator[IO[str]]:
     try:
         yield text
     except UnicodeError:
-        raise ValueError(f"{name} mixes text encodings, or is damaged. Save it as UTF-8") from None
+        raise InputError(f"{name} mixes text encodings, or is damaged. Save it as UTF-8") from None
     finally:
         if not file.closed:
             text.detach()
@@ -125,7 +126,7 @@ def _whole_lines(name: str, text: IO[str], size: int) -> str:
     piece = text.read(size)
     rest = text.readline(limits.LINE_CHARACTERS)
     if len(rest) == limits.LINE_CHARACTERS:
-        raise ValueError(
+        raise InputError(
             f"{name} has a line of over {limits.LINE_CHARACTERS:,} characters, which is the limit"
         )
     return piece + rest
@@ -144,7 +145,7 @@ def _first_lines(name: str, text: IO[str]) -> list[str]:
     if len(re.findall(r"[\x00-\x08\x0e-\x1a]", start)) > 1 + len(start) // 20:
         raise _not_text(name)
     if re.match(r'\s*[\[{]\s*["\[{]', start):
-        raise ValueError(f"{name} is JSON, not a table. Save it as CSV")
+        raise InputError(f"{name} is JSON, not a table. Save it as CSV")
     return lines
 
 
@@ -179,7 +180,7 @@ class _Parser:
                 return None
             if found := re.search(r"in line (\d+), saw", str(error)):
                 raise self._ragged(line + int(found[1]) - 2, "more") from None
-            raise ValueError(f"{self.name} cannot be read as a table: {error}") from None
+            raise InputError(f"{self.name} cannot be read as a table: {error}") from None
         if vast := {at for at, cells in enumerate(columns) if cells.dtype != object and is_vast(cells)}:
             columns = self._read(text, self.as_written | vast)
         offsets = np.arange(len(columns[0]))
@@ -236,11 +237,11 @@ class _Parser:
                 raise self._ragged(line + offsets[row], "fewer")
         return real
 
-    def _ragged(self, line: int, than: str) -> ValueError:
+    def _ragged(self, line: int, than: str) -> InputError:
         mend = (
             "Put quotes around a value that holds the separator" if than == "more" else "Mark a gap with NA"
         )
-        return ValueError(
+        return InputError(
             f"{self.name}, line {line} has {than} values than the table's "
             f"{counted(self.width, 'column')}. {mend}"
         )

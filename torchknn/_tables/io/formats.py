@@ -19,6 +19,8 @@ from typing import IO, Any, cast
 
 import numpy as np
 
+from torchknn._util.errors import InputError
+
 from .cells import spelt
 from .delimited import text_table
 from .table import Block, Hints, Table, check_width, find_named
@@ -48,7 +50,7 @@ def open_table(
             start = _start(file)
             members = zipfile.ZipFile(file).namelist() if start.startswith(b"PK\x03\x04") else []
             if hints.sheet is not None and "xl/workbook.xml" not in members:
-                raise ValueError(f"{name} is not an .xlsx workbook, so it has no sheet {hints.sheet!r}")
+                raise InputError(f"{name} is not an .xlsx workbook, so it has no sheet {hints.sheet!r}")
             if start.startswith(b"PAR1"):
                 yield _parquet(name, file)
             elif "xl/workbook.xml" in members:
@@ -56,15 +58,15 @@ def open_table(
             elif start.startswith(b"\x93NUMPY") or any(member.endswith(".npy") for member in members):
                 yield _arrays(name, file)
             elif members:
-                raise ValueError(
+                raise InputError(
                     f"{name} is a zip archive, but not .xlsx or .npz. Unzip it, or save it as CSV"
                 )
             elif start.startswith(b"\xd0\xcf\x11\xe0"):
-                raise ValueError(f"{name} is an old or encrypted Excel file. Save it as .xlsx or CSV")
+                raise InputError(f"{name} is an old or encrypted Excel file. Save it as .xlsx or CSV")
             else:
                 yield text_table(name, file, done, hints, expected)
         except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error) as error:
-            raise ValueError(f"{name} is damaged or cut short: {error}") from None
+            raise InputError(f"{name} is damaged or cut short: {error}") from None
 
 
 def _start(file: IO[bytes]) -> bytes:
@@ -96,7 +98,7 @@ def _reading(name: str, kind: str) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:
-        raise ValueError(f"{name} cannot be read as {kind}: {error}") from None
+        raise InputError(f"{name} cannot be read as {kind}: {error}") from None
 
 
 def _workbook(name: str, file: IO[bytes], stack: ExitStack, hints: Hints, expected: Collection[str]) -> Table:
@@ -190,13 +192,13 @@ def _arrays(name: str, file: IO[bytes]) -> Table:
         X = stored if isinstance(stored, np.ndarray) else stored.get("X" if "X" in keys else "x")
         y = stored["y"] if "y" in keys else None
     if X is None:
-        raise ValueError(f"{name} needs arrays named X and y, but has {', '.join(keys)}")
+        raise InputError(f"{name} needs arrays named X and y, but has {', '.join(keys)}")
     if X.ndim == 0 or X.size == 0 or X.dtype.kind not in "biufUS":
-        raise ValueError(
+        raise InputError(
             f"{name}: X must be rows of real numbers, but has shape {X.shape} and type {X.dtype}"
         )
     if y is not None and y.shape not in ((len(X),), (len(X), 1)):
-        raise ValueError(
+        raise InputError(
             f"{name}: y must hold a label for each of X's {len(X):,} rows, but has shape {y.shape}"
         )
     X = (X.view(np.uint8) if X.dtype == bool else X).reshape(len(X), -1)
@@ -211,7 +213,12 @@ def _arrays(name: str, file: IO[bytes]) -> Table:
             yield Block(np.arange(start, stop) + 1, [*X[start:stop].T.copy(), *labels], stop / len(X))
 
     return Table(
-        name, [""] * (width + (y is not None)), blocks, unit="row", label=None if y is None else width
+        name,
+        [""] * (width + (y is not None)),
+        blocks,
+        unit="row",
+        label=None if y is None else width,
+        only_features=y is not None,
     )
 
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from itertools import pairwise, zip_longest
 from typing import NamedTuple
 
-from torchknn._tables.infer.roles import is_key_name, is_label_name
+from torchknn._tables.names import is_key_name, is_label_name
+from torchknn._util.errors import Argument, InputError
 
 from .cells import MISSING_NUMBERS, folded
 from .numerals import Notation, find_notation, is_number, is_numeral
@@ -67,7 +68,7 @@ def find_layout(
         separator = ","
     records = _records(lines, separator)
     if not records:
-        raise ValueError(f"{name} has no rows")
+        raise InputError(f"{name} has no rows")
     check_width(name, len(records[-1].cells))
     sample = _Sample(records, separator)
     heading, first = sample.find_start(name, header, {folded(column) for column in expected})
@@ -191,9 +192,9 @@ class _Sample:
             doubt = "it has numbers, but also a word that no row below has"
         else:
             return False
-        raise ValueError(
-            f"{name}: line {self.records[at].start + 1} may be a header or a row, since {doubt}. "
-            "Say which with --header or --no-header"
+        raise InputError(
+            f"{name}: line {self.records[at].start + 1} may be a header or a row, since {doubt}. ",
+            *("Say which with ", Argument("header", True), " or ", Argument("header", False)),
         )
 
 
@@ -273,7 +274,7 @@ def _starts_with_row_names(name: str, first_name: str, rows: list[_Record], line
         return False
     if (not has_numbers or _are_row_numbers(starts)) and not is_key_name(first_name):
         return True
-    raise ValueError(
+    raise InputError(
         f"{name} has one more column than its header names, and the first may hold row names or values. "
         "Add the missing name to the header"
     )

@@ -10,6 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchknn._util.errors import Argument, Message
+
+from .units import is_money, split_unit
+
 EXACT_INTEGERS = 2.0**53  # float64 holds every integer below this
 
 MARK_NAMES = {".": "point", ",": "comma"}
@@ -77,9 +81,12 @@ def exact_value(word: str) -> Decimal | None:
     return Decimal(word.replace(",", ".")) if is_number(word) else None
 
 
-def to_number(word: str, notation: Notation) -> float:
-    """The nearest float64; NaN for no number, a doubtful or infinite one, or an integer that loses digits."""
-    digits = _digits(word, notation)
+def to_number(word: str, notation: Notation, unit: str = "") -> float:
+    """The nearest float64; NaN for no number, a doubtful or infinite one, or an integer that loses digits.
+
+    The number may have the `unit`, or none.
+    """
+    digits = _digits(*_without_unit(word, notation, unit))
     if not digits:
         return math.nan
     value = float(digits)
@@ -90,7 +97,7 @@ def to_number(word: str, notation: Notation) -> float:
     return value
 
 
-def to_numbers(words: Sequence[str], notation: Notation) -> np.ndarray:
+def to_numbers(words: Sequence[str], notation: Notation, unit: str = "") -> np.ndarray:
     """`to_number` of each word; in one step where all are ordinary numbers."""
     joined, decimal = "\n".join(words), notation.decimal
     if not joined.encode(errors="replace").translate(None, f"0123456789+-eE\n{decimal}".encode()):
@@ -99,20 +106,26 @@ def to_numbers(words: Sequence[str], notation: Notation) -> np.ndarray:
             values = np.fromiter(map(float, pointed), np.float64, len(words))
             if not is_vast(values):
                 return values
-    return np.array([to_number(word, notation) for word in words], dtype=np.float64)
+    return np.array([to_number(word, notation, unit) for word in words], dtype=np.float64)
 
 
-def why_not_a_number(word: str, notation: Notation) -> str:
+def why_not_a_number(word: str, notation: Notation, unit: str = "") -> str:
     """The reason that `to_number` refuses a word, as the end of a sentence."""
+    word, notation = _without_unit(word, notation, unit)
+    if split_unit(word)[1]:
+        return f"is not in {unit}, as the column is" if unit else "is not a number: the column has no unit"
     if word.lstrip("+-").lower() in ("inf", "infinity"):
         return "is infinite"
     if _digits(word, notation):
         return "has more digits than a 64-bit float holds"
     if _is_doubtful(word):
-        return "may have a decimal mark or a thousands separator (say which with --decimal point or comma)"
+        return Message(
+            "may have a decimal mark or a thousands separator (say which with ",
+            *(Argument("decimal", "point"), " or ", Argument("decimal", "comma"), ")"),
+        )
     if is_numeral(word):
         own, others = MARK_NAMES[_OTHER[notation.decimal]], MARK_NAMES[notation.decimal]
-        return f"needs --decimal {own}, but the table is read with a decimal {others}"
+        return Message("needs ", Argument("decimal", own), f", but the table is read with a decimal {others}")
     return "is not a number"
 
 
@@ -123,10 +136,24 @@ def is_vast(values: np.ndarray) -> bool:
     return max(float(np.fmax.reduce(values)), -float(np.fmin.reduce(values))) >= EXACT_INTEGERS
 
 
+def _without_unit(word: str, notation: Notation, unit: str) -> tuple[str, Notation]:
+    """A word without this unit, and its notation. Money has no three decimals, so `$1,200` is in no doubt."""
+    number, own = split_unit(word) if unit else (word, "")
+    if not own or own != unit:
+        return word, notation
+    return number, notation._replace(grouped=True) if is_money(unit) else notation
+
+
 def _forms(cells: Sequence[str]) -> Counter[str]:
-    """The cells with each digit but a leading zero made a 1, which leaves few distinct ones to judge."""
+    """The cells with each digit but a leading zero made a 1, which leaves few distinct ones to judge.
+
+    Units are taken off.
+    """
     ones = re.sub(r"0(?<=[0-9.,]0)", "1", "\0".join(cells).translate(_ONES))
-    return Counter(ones.split("\0"))
+    forms: Counter[str] = Counter()
+    for form, count in Counter(ones.split("\0")).items():
+        forms[split_unit(form)[0]] += count
+    return forms
 
 
 def _plain(word: str, decimal: str) -> str:

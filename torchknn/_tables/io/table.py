@@ -10,10 +10,13 @@ import numpy as np
 
 from torchknn._tables import limits
 from torchknn._tables.wording import listed, shortened
+from torchknn._util.errors import Argument, InputError, Message
 from torchknn._util.options import check_choice
 
 from .cells import cleaned, folded
 from .numerals import MARK_NAMES, Notation
+
+Progress = Callable[[int, int], None]  # called with how much is done, and of what total
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +26,7 @@ class Hints:
     header: bool | None = None
     decimal: str | None = None  # `point` or `comma`
     sheet: str | None = None  # a name, or a number from 1
+    encoding: str | None = None  # any of Python's
 
     def __post_init__(self) -> None:
         if self.decimal is not None:
@@ -35,6 +39,16 @@ class Block(NamedTuple):
     lines: np.ndarray  # where each row starts in the file, from 1
     cells: list[np.ndarray]  # an array for each column: numbers, or objects
     done: float  # the share of the file that has been read
+
+    def take(self, rows: slice) -> "Block":
+        return Block(self.lines[rows], [cells[rows] for cells in self.cells], self.done)
+
+    def followed_by(self, other: "Block") -> "Block":
+        cells = [
+            np.concatenate([first, second], dtype=None if first.dtype == second.dtype else object)
+            for first, second in zip(self.cells, other.cells, strict=True)
+        ]
+        return Block(np.concatenate([self.lines, other.lines]), cells, other.done)
 
 
 @dataclass
@@ -53,7 +67,10 @@ class Table:
     unit: str = "line"  # what `Block.lines` counts
     categorical: frozenset[int] = frozenset()  # columns that the file declares to hold categories
     label: int | None = None  # the column that the format means as the label
+    ignored: frozenset[int] = frozenset()  # columns that the file declares to be no features
+    only_features: bool = False  # whether every column but the label is meant as one, as in an array
     left_out: list[str] = field(default_factory=list)
+    notes: list[Message] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         check_width(self.name, len(self.header))
@@ -73,6 +90,10 @@ class Table:
             names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
         return names
 
+    def handle(self, position: int) -> str | int:
+        """How a user names a column."""
+        return self.names[position] if self.header[position] else position + 1
+
     def where(self, line: int, position: int) -> str:
         """A cell's place, for messages."""
         column = repr(shortened(self.names[position])) if self.header[position] else position + 1
@@ -85,7 +106,7 @@ def unnamed(position: int) -> str:
 
 def check_width(name: str, columns: int) -> None:
     if columns > limits.COLUMNS:
-        raise ValueError(f"{name} has {columns:,} columns, and the limit is {limits.COLUMNS:,}")
+        raise InputError(f"{name} has {columns:,} columns, and the limit is {limits.COLUMNS:,}")
 
 
 def find_named(names: list[str], wanted: str, absent: str) -> int:
@@ -97,18 +118,19 @@ def find_named(names: list[str], wanted: str, absent: str) -> int:
         return int(wanted) - 1
     alike = [position for position, name in enumerate(names) if folded(name) == folded(wanted)]
     if len(alike) != 1:
-        raise ValueError(f"{absent}. Give a number from 1 to {len(names)}, or one of: {listed(names, 20)}")
+        raise InputError(absent, f". Give a number from 1 to {len(names)}, or one of: {listed(names, 20)}")
     return alike[0]
 
 
-def find_column(table: Table, wanted: str, flag: str) -> int:
-    return find_named(table.names, wanted, f"{flag}: there is no column {wanted!r} in {table.name}")
+def find_column(table: Table, wanted: str, argument: str) -> int:
+    absent = Message(Argument(argument), f": there is no column {wanted!r} in {table.name}")
+    return find_named(table.names, wanted, absent)
 
 
-def find_columns(table: Table, wanted: Collection[str], flag: str) -> set[int]:
+def find_columns(table: Table, wanted: Collection[str], argument: str) -> set[int]:
     """The positions of several columns; each entry is one column, or a list with commas."""
     return {
-        find_column(table, part, flag)
+        find_column(table, part, argument)
         for entry in wanted
         for part in ([entry] if cleaned(entry) in table.names else entry.split(","))
     }

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from torchknn._util.atomic import replacing
+from torchknn._util.errors import Argument, InputError
 
 from .numerals import is_numeral
 
@@ -35,7 +36,9 @@ def separator_for(path: str | os.PathLike[str], usual: str) -> str:
     """Tabs for .tsv. Otherwise semicolons if those are `usual`, as in much of the world, and else commas."""
     suffix = Path(os.fspath(path).lower().removesuffix(".gz")).suffix
     if suffix in _OTHER_FORMATS:
-        raise ValueError(f"--output: predictions are written as text, not {suffix}. Name a .csv or .tsv file")
+        raise InputError(
+            Argument("output"), f": predictions are written as text, not {suffix}. Name a .csv or .tsv file"
+        )
     return "\t" if suffix in (".tsv", ".tab") else ";" if usual == ";" else ","
 
 

@@ -1,0 +1,178 @@
+"""Which column is the label, and whether it holds classes or a measurement."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from torchknn._tables.io.table import Table
+from torchknn._tables.names import is_code_name, is_label_name, is_outcome_name
+from torchknn._tables.wording import counted, shortened
+from torchknn._util.errors import Argument, InputError
+
+from .columns import Column, is_whole
+from .exclusions import is_mostly_empty
+
+_FEW_CLASSES = 20
+_MOST_CANDIDATES = 8
+
+
+class Candidate(NamedTuple):
+    """A column that may be the label."""
+
+    name: str
+    position: int
+    description: str
+
+
+class LabelInDoubt(InputError):
+    """No column is clearly the label. The `candidates` come likeliest first, and include the last column."""
+
+    def __init__(self, table: Table, reason: str, candidates: list[Candidate]) -> None:
+        self.reason = f"{table.name}: cannot tell which column is the label, since {reason}"
+        self.candidates = candidates
+        described = ", ".join(f"{shortened(name)} ({description})" for name, _, description in candidates)
+        example = Argument("label", table.handle(candidates[0].position))
+        super().__init__(f"{self.reason}. Candidates: {described}. Choose one, for example with ", example)
+
+
+def is_measurement(column: Column, named: bool) -> bool:
+    """Whether a label is an amount, and no rating or code. `named` tells if it has a name of its own."""
+    if column.words is not None:
+        return False
+    values, counts = np.unique(column.present.astype(np.float64), return_counts=True)
+    if len(values) <= 2 or len(values) <= min(_FEW_CLASSES, counts.sum() / 2):
+        return False
+    if column.unit or not is_whole(values):
+        return True
+    # Classes tend to be alike in size, while the extremes of a measurement are rare.
+    even = 2 <= counts.min() >= counts.max() / 2
+    if even or np.abs(values).max() <= 10 or is_code_name(column.name):
+        return False
+    numbered = values[0] in (0, 1) and values[-1] - values[0] < 1.1 * len(values)
+    return not numbered or (named and not is_label_name(column.name) and len(values) > _FEW_CLASSES)
+
+
+def guess_label(table: Table, columns: Mapping[int, Column], task: str, passed_over: Column | None) -> int:
+    """The position of the label among the usable `columns`; or `LabelInDoubt`.
+
+    `passed_over` is a last column that is not usable, as it holds free text.
+    """
+    named = [at for at, column in columns.items() if is_label_name(column.name)]
+    if len(named) == 1:
+        return named[0]
+    if not named and table.label is not None and table.label in columns:
+        return table.label
+    field = _Field(table, columns, task)
+    guess = field.last if task == "regress" or not field.text else field.text[0]
+    if named:
+        reason = "several columns are named like one"
+    elif passed_over and guess == field.last and guess not in field.text:
+        reason = f"the last column, {passed_over.name!r}, looks like free text"
+    elif not (reason := field.doubt_about(guess)):
+        return guess
+    raise LabelInDoubt(table, reason, field.candidates())
+
+
+class _Field:
+    """The columns that compete to be the label."""
+
+    def __init__(self, table: Table, columns: Mapping[int, Column], task: str) -> None:
+        self.table = table
+        self.columns = columns
+        self.task = task
+        self._classes: dict[int, int] = {}
+        self.text = [at for at, column in columns.items() if column.words is not None and self.classes(at)]
+        varied = [at for at, column in columns.items() if column.words is None or at in self.text]
+        self.first, self.last = min(varied or columns), max(varied or columns)
+
+    def classes(self, at: int) -> int:
+        """How many classes a column would give; 0 for a constant, a measurement or a year."""
+        if at not in self._classes:
+            column = self.columns[at]
+            count = column.distinct()
+            unfit = column.words is None and not (
+                is_whole(column.values)
+                and count <= max(len(column.values) / 2, 2)
+                and not 1900 <= float(column.present.min()) <= float(column.present.max()) <= 2100
+                and not is_measurement(column, self.table.has_header)
+            )
+            self._classes[at] = 0 if unfit or count < 2 else count
+        return self._classes[at]
+
+    def doubt_about(self, guess: int) -> str:
+        """Why the only text column, or else the last column, may not be the label; empty if it surely is."""
+        column = self.columns[guess]
+        rivals = [other.name for other in self.columns.values() if is_outcome_name(other.name)]
+        if is_mostly_empty(column.missing):
+            return f"{column.name!r} is mostly empty"
+        if self.task == "regress":
+            doubt = (
+                "" if is_measurement(column, self.table.has_header) else "the last column is no measurement"
+            )
+        else:
+            doubt = self._doubt_about_text(guess) if self.text else self._doubt_about_codes()
+        if (
+            not doubt
+            and rivals
+            and column.name not in rivals
+            and (guess != self.last or self.classes(guess) == 0)
+        ):
+            return f"{rivals[-1]!r} is as likely as {column.name!r}"
+        return doubt
+
+    def _doubt_about_text(self, text: int) -> str:
+        if len(self.text) > 1:
+            return "several columns hold categories"
+        # Text that comes first is the label, unless the last column is the only other one with classes.
+        codes = self.classes(self.last)
+        if text == self.last or (
+            text == self.first and (not codes or (codes > 5 and self._with_classes() > 2))
+        ):
+            return ""
+        return "the last column is as likely as the text column"
+
+    def _doubt_about_codes(self) -> str:
+        first, last = self.classes(self.first), self.classes(self.last)
+        if not last:
+            constant = self.columns[self.last].distinct() == 1
+            return "the last column " + ("is constant" if constant else "looks like a measurement")
+        if self.first == self.last or not 0 < first <= last:
+            return ""
+        # Where most columns hold small numbers, as pixels do, the first stands out only by being two-valued.
+        if first == 2 or 2 * self._with_classes() <= len(self.columns):
+            return "the first column is as likely as the last"
+        return ""
+
+    def _with_classes(self) -> int:
+        return sum(bool(self.classes(at)) for at in self.columns)
+
+    def candidates(self) -> list[Candidate]:
+        """The likeliest columns, and the last."""
+        ranked = sorted(self.columns, key=self._likelihood, reverse=True)
+        likely = [at for at in ranked if any(self._likelihood(at)[:3])][:_MOST_CANDIDATES]
+        return [
+            Candidate(self.columns[at].name, at, self._description(at))
+            for at in dict.fromkeys([*likely, self.last, max(self.columns)])
+        ]
+
+    def _likelihood(self, at: int) -> tuple[bool, ...]:
+        column = self.columns[at]
+        suits = (
+            column.words is None and not self.classes(at) if self.task == "regress" else self.classes(at) > 0
+        )
+        return (
+            is_label_name(column.name),
+            is_outcome_name(column.name) and at == self.last,
+            suits and not is_mostly_empty(column.missing),
+            is_outcome_name(column.name),
+            at == self.last,
+            at == self.first,
+            at in self.text,
+        )
+
+    def _description(self, at: int) -> str:
+        column = self.columns[at]
+        if is_measurement(column, self.table.has_header):
+            return "a measurement"
+        return counted(column.distinct(), "value")

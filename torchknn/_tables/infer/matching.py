@@ -1,0 +1,50 @@
+"""Finding a model's columns in another table."""
+
+from torchknn._tables.io.cells import folded
+from torchknn._tables.io.table import Table
+from torchknn._tables.wording import counted, listed
+from torchknn._util.errors import InputError
+
+from .schema import Schema
+
+
+def match_columns(schema: Schema, table: Table, labelled: bool = False) -> list[int]:
+    """Where each feature is in `table`, followed by the label if `labelled`.
+
+    Columns match by name where both tables have names, and else by position.
+    """
+    if schema.named and table.has_header:
+        return _by_name(schema.feature_names + [schema.label] * labelled, table)
+    positions = [feature.position for feature in schema.features] + [schema.label_position] * labelled
+    width = len(table.header)
+    if width == schema.width:
+        return positions
+    if width == len(positions):
+        ranks = {at: rank for rank, at in enumerate(sorted(positions))}
+        return [ranks[at] for at in positions]
+    if width == schema.width - 1 and not labelled:
+        return [at - (at > schema.label_position) for at in positions]
+    needed = counted(len(schema.features), "feature") + " and the label" * labelled
+    raise InputError(
+        f"{table.name} has {counted(width, 'column')}. With no names to match by, it needs the {needed} "
+        f"({listed(schema.feature_names)}) in order, or all {schema.width} columns of the training table"
+    )
+
+
+def _by_name(wanted: list[str], table: Table) -> list[int]:
+    exact = {name: at for at, name in enumerate(table.names)}
+    alike: dict[str, list[int]] = {}
+    taken = set(wanted)
+    for name, at in exact.items():
+        if name not in taken:
+            alike.setdefault(folded(name), []).append(at)
+    found = {name: [exact[name]] if name in exact else alike.pop(folded(name), []) for name in wanted}
+    if absent := [name for name in wanted if len(found[name]) != 1]:
+        raise InputError(
+            f"{table.name} has no column named {listed(absent)}; it has {listed(table.names)}. "
+            "Rename its columns, or remove its header to match by position"
+        )
+    for name in wanted:
+        if f"{name} (2)" in exact and f"{name} (2)" not in taken:
+            raise InputError(f"{table.name} has two columns named {name!r}. Rename or remove one")
+    return [found[name][0] for name in wanted]

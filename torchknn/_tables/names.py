@@ -1,0 +1,62 @@
+"""What a column's name says about it."""
+
+import re
+
+_LABEL = {"class", "classes", "label", "labels", "target", "targets"}
+_LABEL_QUALIFIERS = {"name", "id", "code", "value", "variable", "true"}
+_ID = {"id", "uuid", "guid"}
+_CODE = {*_ID, "class", "classes", "code", "category", "type", "group", "cluster", "species", "zip"}
+_MONEY = {"price", "cost", "charges", "sales", "revenue", "profit", "salary", "wage", "income"}
+_OUTCOME = {
+    *_MONEY,
+    *("outcome", "result", "response", "diagnosis", "quality", "rating", "survived", "churn", "churned"),
+    *("bought", "purchase", "purchased", "approved", "passed", "default", "fraud", "spam"),
+}
+_QUANTITY = {
+    *_MONEY,
+    *("amount", "balance", "value", "budget", "loan", "total", "count", "population", "volume", "size"),
+    *("area", "length", "distance", "mileage", "miles", "km", "weight", "duration", "views", "followers"),
+}
+_ROW_NAMES = re.compile(
+    r"unnamed: \d+(\.\d+)?|__index_level_\d+__|row[ ._]?names?|id[ ._]?(number|no)\.?", re.I
+)
+_COUNTER = re.compile(r"index|idx|row|#|no\.?|nr\.?|(row|serial)[ ._]?(number|num|no)\.?", re.I)
+
+
+def is_label_name(name: str) -> bool:
+    """`class`, `Target`, `true_label`."""
+    words = set(_words(name))
+    return bool(words & _LABEL) and words <= _LABEL | _LABEL_QUALIFIERS
+
+
+def is_outcome_name(name: str) -> bool:
+    """Whether a name is that of something that people often want to predict."""
+    return not _OUTCOME.isdisjoint(_words(name))
+
+
+def is_quantity_name(name: str) -> bool:
+    return not _QUANTITY.isdisjoint(_words(name))
+
+
+def is_code_name(name: str) -> bool:
+    """Whether numbers under this name stand for kinds of things."""
+    return not _CODE.isdisjoint(_words(name))
+
+
+def is_id_name(name: str) -> bool:
+    words = _words(name)
+    return not _ID.isdisjoint(words[-1:]) or words[:1] == ["id"] or bool(_ROW_NAMES.fullmatch(name))
+
+
+def is_counter_name(name: str) -> bool:
+    return bool(_COUNTER.fullmatch(name))
+
+
+def is_key_name(name: str) -> bool:
+    """Whether a name suits a column in which each row differs."""
+    return not {*_ID, "name", "date", "time"}.isdisjoint(_words(name)) or is_counter_name(name)
+
+
+def _words(name: str) -> list[str]:
+    """The words of `patient_id`, `PatientID` or `patient id`."""
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
