@@ -9,6 +9,7 @@ import numpy as np
 from torchknn._tables.io.numerals import why_not_a_number
 from torchknn._tables.io.table import Table
 from torchknn._tables.wording import counted, shortened
+from torchknn._util.errors import Message
 
 from .columns import Column
 from .schema import Schema
@@ -49,7 +50,7 @@ class Queries:
             if not tally.first and odd.any():
                 word = written.word(row := int(odd.argmax()))
                 why = why_not_a_number(word, self.table.notation) if tally is self.strays else "is new"
-                tally.first = f"{self.table.where(lines[row], at)}: {shortened(word)!r} {why}"
+                tally.first = Message(f"{self.table.where(lines[row], at)}: {shortened(word)!r} ", why)
             if feature.fill is None and (missing := column.missing & ~odd).any():
                 gaps |= missing
                 self.gaps.first = self.gaps.first or self.table.where(lines[missing.argmax()], at)
@@ -68,7 +69,7 @@ class Queries:
             (self.unseen, "classified with a category that no training row has"),
         ]
         notes = [
-            f"{counted(tally.rows, 'row')} {what} (see {tally.first})"
+            Message(f"{counted(tally.rows, 'row')} {what} (see ", tally.first, ")")
             for tally, what in troubles
             if tally.rows
         ]

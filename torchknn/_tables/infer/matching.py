@@ -14,7 +14,7 @@ def match_columns(schema: Schema, table: Table, labelled: bool = False) -> list[
     Columns match by name where both tables have names, and else by position.
     """
     if schema.named and table.has_header:
-        return _by_name(schema.feature_names + [schema.label] * labelled, table)
+        return _by_name(schema.feature_names + [_label_name(schema, table)] * labelled, table)
     positions = [feature.position for feature in schema.features] + [schema.label_position] * labelled
     width = len(table.header)
     if width == schema.width:
@@ -28,6 +28,15 @@ def match_columns(schema: Schema, table: Table, labelled: bool = False) -> list[
     raise InputError(
         f"{table.name} has {counted(width, 'column')}. With no names to match by, it needs the {needed} "
         f"({listed(schema.feature_names)}) in order, or all {schema.width} columns of the training table"
+    )
+
+
+def _label_name(schema: Schema, table: Table) -> str:
+    """The label's name; or where a header lacks just that, the name of the column in its place."""
+    at = schema.label_position
+    nameless = len(table.header) == schema.width and not table.header[at]
+    return (
+        table.names[at] if nameless and folded(schema.label) not in map(folded, table.names) else schema.label
     )
 
 

@@ -32,12 +32,12 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 _SUSPECT = re.compile(r"\n[ \t\r]*(?:[=@]|[+-](?![0-9]+(?:[.,][0-9]*)?(?:[eE][+-]?[0-9]{1,4})?\n))")
 
 
-def separator_for(path: str | os.PathLike[str], usual: str) -> str:
+def separator_for(path: str | os.PathLike[str], usual: str, argument: str = "output") -> str:
     """Tabs for .tsv. Otherwise semicolons if those are `usual`, as in much of the world, and else commas."""
     suffix = Path(os.fspath(path).lower().removesuffix(".gz")).suffix
     if suffix in _OTHER_FORMATS:
         raise InputError(
-            Argument("output"), f": predictions are written as text, not {suffix}. Name a .csv or .tsv file"
+            Argument(argument), f": predictions are written as text, not {suffix}. Name a .csv or .tsv file"
         )
     return "\t" if suffix in (".tsv", ".tab") else ";" if usual == ";" else ","
 
