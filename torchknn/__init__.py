@@ -8,8 +8,9 @@ from ._models.probing import probe
 from ._models.regressor import KNNRegressor
 from ._models.saving import load
 from ._models.tuning import tune
-from ._search.functional import knn
-from ._search.index import NeighborIndex, Neighbors
+from ._search.functional import knn, radius
+from ._search.index import NeighborIndex
+from ._search.neighbors import Neighbors, RadiusNeighbors
 
 if TYPE_CHECKING:
     from . import datasets as datasets
@@ -17,7 +18,18 @@ if TYPE_CHECKING:
     from . import sklearn as sklearn
 
 __version__ = "0.1.0"
-__all__ = ["KNNClassifier", "KNNRegressor", "NeighborIndex", "Neighbors", "knn", "load", "probe", "tune"]
+__all__ = [
+    "KNNClassifier",
+    "KNNRegressor",
+    "NeighborIndex",
+    "Neighbors",
+    "RadiusNeighbors",
+    "knn",
+    "load",
+    "probe",
+    "radius",
+    "tune",
+]
 
 
 def __getattr__(name: str) -> Any:

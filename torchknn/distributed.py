@@ -4,12 +4,16 @@ Every call is collective: all the ranks make it, with the same queries, and all 
 process holding all the rows would give. Bad input on one rank raises on all. Results carry no gradient.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn, Self
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from torchknn._search.chunks import Chunk
+from torchknn._search.options import Progress, SearchOptions
+from torchknn._search.searcher import Searcher
 
 from ._core.inputs import as_queries, column_names, device_of, match_columns, result_dtype
 from ._core.labels import encode, joined
@@ -19,8 +23,8 @@ from ._core.scaling import Scaling
 from ._models.classifier import KNNClassifier
 from ._models.model import Answer
 from ._models.training_set import TrainingSet
-from ._search.index import Neighbors, like_queries, searcher_of
-from ._search.searcher import Progress, Searcher, SearchOptions, Summary, distances_and_rows
+from ._search.neighbors import Neighbors, like_queries, neighbors_from
+from ._search.references import References
 from ._search.shards import Ranks, Shards
 from ._util.devices import check_device
 from ._util.eager import uncompiled
@@ -48,7 +52,8 @@ class ShardedIndex:
     ) -> None:
         ranks = Ranks(group, device_of(local_rows) if device is None else device)
         with ranks.together():
-            own = searcher_of(local_rows, Metric.named(metric, p), device, copy=True, name="local_rows")
+            made = References.of(local_rows, Metric.named(metric, p), device, copy=True, name="local_rows")
+            own = made.rows.searcher(made.metric)
         self._options, self._names = SearchOptions(engine, chunk_size, progress), column_names(local_rows)
         self._shards = Shards(ranks, own.rows)
         ranks.agree(metric=own.metric, column_names=self._names)
@@ -73,10 +78,9 @@ class ShardedIndex:
             points, batch = as_queries(
                 "queries", match_columns("queries", queries, self._names), rows.shape[1]
             )
-        results = self._shards.search(
-            self._searcher, points, k, options, distances_and_rows(result_dtype(points, rows))
-        )
-        return Neighbors(*(like_queries(result, points, batch) for result in results))
+        chunks = self._shards.search(self._searcher, points, k, options)
+        results = neighbors_from(chunks, len(points), result_dtype(points, rows), points.device, False)
+        return Neighbors(*(like_queries(result, batch) for result in results))
 
 
 class ShardedClassifier(KNNClassifier):
@@ -144,12 +148,10 @@ class ShardedClassifier(KNNClassifier):
         with self._shards.ranks.together():
             return super()._queries(data, X)
 
-    def _search(
-        self, searcher: Searcher, queries: Tensor | None, k: int, summary: Summary
-    ) -> Sequence[Tensor]:
+    def _search(self, searcher: Searcher, queries: Tensor | None, k: int, merging: bool) -> Iterator[Chunk]:
         assert queries is not None
         options = SearchOptions(self.engine, self.chunk_size, self.progress)
-        return self._shards.search(searcher, queries, k, options, summary)
+        return self._shards.search(searcher, queries, k, options)
 
     def _of_neighbors(self, values: Tensor, found: NeighborLists) -> Tensor:
         return self._shards.of_neighbors(values, found)

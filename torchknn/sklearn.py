@@ -17,13 +17,17 @@ try:
 except ImportError as error:
     raise ImportError("torchknn.sklearn needs scikit-learn 1.6 or newer: pip install scikit-learn") from error
 
+from torchknn._engines.interface import Request
+from torchknn._search.chunks import Results, in_pieces
+from torchknn._search.options import SearchOptions
+from torchknn._search.searcher import Own, Searcher
+
 from ._core import vote
 from ._core.inputs import as_numbers, as_rows
 from ._core.labels import as_labels, encode
 from ._core.metric import Metric
 from ._core.ranking import NeighborLists
-from ._search.index import searcher_of
-from ._search.searcher import SearchOptions, Summary, distances_and_rows, in_cache
+from ._search.references import References
 from ._util.one_thread import take
 from ._util.options import check_choice, check_count
 
@@ -77,7 +81,7 @@ class _KNeighbors(MultiOutputMixin, BaseEstimator):
 
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """The distances and rows of the neighbours; with no `X`, of each training row left out."""
-        distances, rows = self._search(X, distances_and_rows(torch.float64), n_neighbors)
+        distances, rows = self._search(X, lambda found: found[1:], n_neighbors)
         return (distances, rows) if return_distance else rows
 
     def kneighbors_graph(
@@ -102,7 +106,7 @@ class _KNeighbors(MultiOutputMixin, BaseEstimator):
         p = self.p if self.metric == "minkowski" else _P_OF_METRIC.get(self.metric, 2.0)
         metric = Metric.named("cosine" if self.metric == "cosine" else "minkowski", p)
         X, y = validate_data(self, X, y, multi_output=True)
-        self._searcher = searcher_of(X, metric, self.device, copy=True, name="X")
+        self._references = References.of(X, metric, self.device, copy=True, name="X")
         self.n_samples_fit_ = len(X)
         self.effective_metric_ = next((name for name in _P_OF_METRIC if _P_OF_METRIC[name] == p), "minkowski")
         self.effective_metric_ = self.effective_metric_ if self.metric == "minkowski" else self.metric
@@ -116,7 +120,9 @@ class _KNeighbors(MultiOutputMixin, BaseEstimator):
         if not callable(self.weights):
             check_choice("weights", self.weights, ("uniform", "distance", None))
 
-    def _search(self, X: Any, summary: Summary, k: int | None = None) -> list[np.ndarray]:
+    def _search(
+        self, X: Any, summary: Callable[[NeighborLists], Sequence[Tensor]], k: int | None = None
+    ) -> list[np.ndarray]:
         check_is_fitted(self)
         queries = None if X is None else as_rows("X", validate_data(self, X, reset=False))
         k = check_count("n_neighbors", self.n_neighbors if k is None else k)
@@ -124,10 +130,15 @@ class _KNeighbors(MultiOutputMixin, BaseEstimator):
             relation = "<" if X is None else "<="
             found = f"n_neighbors = {k}, n_samples_fit = {self.n_samples_fit_}"
             raise ValueError(f"Expected n_neighbors {relation} n_samples_fit, but {found}")
-        return [
-            part.cpu().numpy()
-            for part in self._searcher.search(queries, k, SearchOptions(self.engine), summary)
-        ]
+        asked = Own() if queries is None else queries
+        results = Results(self._searcher.count(asked), torch.device("cpu"))
+        for chunk in in_pieces(self._searcher.search(asked, Request(k), SearchOptions(self.engine))):
+            results.add(chunk, *summary(chunk.lists))
+        return [part.numpy() for part in results.tensors]
+
+    @property
+    def _searcher(self) -> Searcher:
+        return self._references.rows.searcher(self._references.metric)
 
     def _vote(self, X: Any, count: Callable[[Tensor, Tensor | None], Sequence[Tensor]]) -> list[np.ndarray]:
         """`count(rows, weights)` for the neighbours of `X`."""
@@ -142,7 +153,7 @@ class _KNeighbors(MultiOutputMixin, BaseEstimator):
                 found.rows, vote.neighbor_weights(found, self._searcher.metric, weights, torch.float64)
             )
 
-        return self._search(X, in_cache(summary))
+        return self._search(X, summary)
 
 
 class KNeighborsClassifier(ClassifierMixin, _KNeighbors):

@@ -13,6 +13,7 @@ from torchknn._core import arithmetic
 from torchknn._core.inputs import as_rows
 from torchknn._core.metric import Metric
 from torchknn._engines.compiled.scan import ScanEngine
+from torchknn._engines.interface import Request
 from torchknn._engines.tensor import selection
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -32,7 +33,7 @@ def test_hard_data(engine, kind, columns):
         scan = ScanEngine(
             as_rows("X", rows), Metric.named(metric.get("metric", "minkowski"), metric.get("p", 2))
         )
-        reference = scan.search(as_rows("Q", queries), 6)
+        reference = scan.search(as_rows("Q", queries), Request(6)).lists
         assert same(found, (reference.distances.to(found.distances.dtype), reference.rows)), metric
 
 
@@ -103,7 +104,11 @@ def test_an_index_serves_any_k_in_any_order(engine):
 def test_the_scan_of_many_rows_is_shared_among_threads(threads):
     threads(3)
     queries, rows = oracle.hard_data("bytes", 90_001, 4, 2)
-    found = ScanEngine(as_rows("X", rows), Metric.named("minkowski", 2)).search(as_rows("Q", queries), 9)
+    found = (
+        ScanEngine(as_rows("X", rows), Metric.named("minkowski", 2))
+        .search(as_rows("Q", queries), Request(9))
+        .lists
+    )
     oracle.check((found.distances, found.rows), queries, rows, 9)
 
 

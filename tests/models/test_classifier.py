@@ -215,7 +215,7 @@ def test_additions_widen_the_dtype_and_seldom_copy(engine):
     index.add(np.ones((1, 4), np.uint8))
     for number, row in enumerate(rows[1:]):
         index.add(row[None].astype(np.float32 if number < 300 else np.float64))
-        stores.append(index._searcher.rows.data_ptr())
+        stores.append(index._references.rows.rows.data_ptr())
     oracle.check(index.search(X[:20], 4), X[:20], rows, 4)
     assert np.count_nonzero(np.diff(stores)) < 25
 

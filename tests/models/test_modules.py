@@ -147,8 +147,8 @@ def test_a_fit_in_inference_mode_can_grow_and_be_differentiated():
 def test_the_operator_passes_opcheck():
     for queries, rows in [(Q.view(2, 3, 5), X), (Q.float(), X.half())]:
         arguments = (
-            queries.clone().requires_grad_(),
-            rows.clone().requires_grad_(),
+            queries,
+            rows,
             3,
             2.0,
             "minkowski",
@@ -179,8 +179,8 @@ def test_compiled_knn_loses_no_digit_of_a_list():
 
 
 def test_a_compiled_model_keeps_its_index(monkeypatch):
-    built, engines = [], searcher.Engines
-    monkeypatch.setattr(searcher, "Engines", lambda *arguments: built.append(1) or engines(*arguments))
+    built, engines = [], searcher.Part
+    monkeypatch.setattr(searcher, "Part", lambda *arguments: built.append(1) or engines(*arguments))
     model = nn.Sequential(nn.Tanh(), fitted(engine="tree"), nn.Softmax(-1))
     for compiled in (
         torch.compile(model, backend="aot_eager"),

@@ -44,7 +44,9 @@ def test_every_trial_is_that_models_accuracy(engine, folds, tie_break):
 def test_one_search_serves_every_k_and_weighting(monkeypatch):
     searches, search, calls = [], searcher.Searcher.search, []
     monkeypatch.setattr(
-        searcher.Searcher, "search", lambda *arguments: searches.append(1) or search(*arguments)
+        searcher.Searcher,
+        "search",
+        lambda *arguments, **options: searches.append(1) or search(*arguments, **options),
     )
     tune(X, Y, folds=3, progress=lambda *call: calls.append(call))
     assert len(searches) == 2 * 2 * 3 and calls == sorted(calls) and calls[-1] == (600, 600)

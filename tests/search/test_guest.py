@@ -14,7 +14,8 @@ from torch.utils.data import DataLoader
 from torchknn import KNNClassifier, NeighborIndex, knn
 from torchknn._core.inputs import as_rows
 from torchknn._core.metric import Metric
-from torchknn._engines.choice import Engines
+from torchknn._engines.interface import Request
+from torchknn._search.part import Part, Task
 from torchknn._util.threads import parallel_for
 
 QUERIES, ROWS = oracle.hard_data("normal", 20_000, 6, 700)
@@ -118,12 +119,18 @@ def test_the_engine_fits_the_job(count, columns, asked, expected):
     queries, rows = (
         as_rows("X", part) for part in oracle.hard_data("normal", count, columns, min(asked, 50))
     )
-    assert Engines(rows, Metric.named("minkowski", 2)).choose("auto", queries, asked, 10) == expected
+    assert (
+        Part(rows, Metric.named("minkowski", 2)).choose(queries, Task(Request(10), "auto", asked))[1].name
+        == expected
+    )
 
 
 def test_a_tree_is_chosen_for_wider_data_that_it_prunes_well():
     points = as_rows("X", ROWS[:, :2].repeat(10, 0) @ ROWS[:12, :2].T + np.arange(200_000)[:, None] * 1e-3)
-    assert Engines(points, Metric.named("minkowski", 2)).choose("auto", points, 100_000, 10) == "tree"
+    assert (
+        Part(points, Metric.named("minkowski", 2)).choose(points, Task(Request(10), "auto", 100_000))[1].name
+        == "tree"
+    )
 
 
 def test_kernels_run_where_no_cache_can_be_written():

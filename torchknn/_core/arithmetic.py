@@ -2,7 +2,7 @@
 
 Library sums, powers and logarithms differ in their last bit between CPU, CUDA and numba. These are
 built from operations that IEEE 754 fixes, in one order. The elementwise ones also run on
-`engines.compiled.simd.Value`, which is how the compiled kernels get the very same formulas.
+`codegen.simd.Value`, which is how the compiled kernels get the very same formulas.
 """
 
 import math
@@ -19,6 +19,9 @@ _FRACTION_BITS = 52
 _DROPPED_BITS = 21
 _LOG_SERIES = [2 / math.log(2) / (2 * n + 1) for n in range(11)]
 _EXP_SERIES = [math.log(2) ** n / math.factorial(n) for n in range(14)]
+_SINE_SERIES = [(-1) ** n / math.factorial(2 * n + 1) for n in range(12)]
+_ARCTANGENT_SERIES = [(-1) ** n / (2 * n + 1) for n in range(12)]
+_PI_REMAINDER = 1.2246467991473532e-16  # pi - math.pi
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
@@ -36,9 +39,9 @@ def ordered_sum(terms: Tensor) -> Tensor:
     return terms.select(-1, 0).contiguous()
 
 
-def sqrt(x: Tensor) -> Tensor:
+def sqrt(x: Any) -> Any:
     """The correctly rounded root. Torch's CPU build takes it from MKL, which misses about 1 in 70."""
-    return torch.from_numpy(np.sqrt(x.numpy())) if x.is_cpu else x.sqrt()
+    return torch.from_numpy(np.sqrt(x.numpy())) if isinstance(x, Tensor) and x.is_cpu else x.sqrt()
 
 
 def rounded_key(distance: Any) -> Any:
@@ -46,6 +49,12 @@ def rounded_key(distance: Any) -> Any:
     bits = distance.view(torch.int64)
     dropped = (bits >= 1 << _FRACTION_BITS).to(torch.int64) << _DROPPED_BITS
     return (bits + (dropped >> 1)) & -dropped.clamp(min=1)
+
+
+def signed_key(distance: Any) -> Any:
+    """`rounded_key` for a distance that may be negative."""
+    key = rounded_key(distance.abs())
+    return (-key).where(distance < 0.0, key)
 
 
 def log2(x: Any) -> Any:
@@ -66,6 +75,27 @@ def exp2(x: Any) -> Any:
     exponent = whole.to(torch.int64)
     half = exponent >> 1
     return _polynomial(x - whole, _EXP_SERIES) * _power_of_two(half) * _power_of_two(exponent - half)
+
+
+def absolute_sine(x: Any) -> Any:
+    """|sin x|, for x within a few turns of 0."""
+    turns = (x * (1 / math.pi) + 0.5).floor()
+    reduced = (x - turns * math.pi) - turns * _PI_REMAINDER
+    return (reduced * _polynomial(reduced * reduced, _SINE_SERIES)).abs()
+
+
+def cosine(x: Any) -> Any:
+    """cos x, for x from about -pi/2 to pi/2."""
+    rest = (-x.abs() + math.pi / 2) + _PI_REMAINDER / 2
+    return rest * _polynomial(rest * rest, _SINE_SERIES)
+
+
+def arcsine_of_root(square: Any) -> Any:
+    """asin(sqrt(square)), for 0 to 1: the angle is halved three times, and a short series does the rest."""
+    tangent = sqrt(square) / (sqrt(-square + 1.0) + 1.0)
+    for _ in range(2):
+        tangent = tangent / (sqrt(tangent * tangent + 1.0) + 1.0)
+    return tangent * _polynomial(tangent * tangent, _ARCTANGENT_SERIES) * 8.0
 
 
 def _power_of_two(exponent: Any) -> Any:

@@ -1,93 +1,111 @@
 """Gradients of the returned distances, from the chosen pairs alone."""
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchknn._util.devices import batch_elements
+from torchknn._util.eager import is_transformed
 
-from .metric import Kind, Metric, Points
+from .metric import Metric
 
 
 def needs_gradient(*inputs: Any) -> bool:
-    """Whether autograd is following one of these inputs."""
-    return any(isinstance(x, Tensor) and x.requires_grad for x in inputs) and torch.is_grad_enabled()
+    """Whether autograd may be following one of these inputs."""
+    if not torch.is_grad_enabled():
+        return False
+    return any(isinstance(x, Tensor) and x.requires_grad for x in inputs) or is_transformed()
 
 
-def attach(distances: Tensor, indices: Tensor, queries: Tensor, references: Tensor, metric: Metric) -> Tensor:
-    """The same (queries, k) `distances`, differentiable in the 2-D `queries` and `references`."""
-    if references.is_inference():
-        references = references.clone()
-    return _Distances.apply(distances, indices, queries, references, metric)
+def attach(
+    distances: Tensor,
+    indices: Tensor,
+    queries: Tensor,
+    rows: Tensor,
+    metric: str,
+    p: float,
+    owners: Tensor | None = None,
+) -> Tensor:
+    """The same `distances`, differentiable any number of times in the 2-D `queries` and `rows`.
+
+    `indices` has the row of each distance, or -1 for none. Both are (queries, k); or they are flat, and
+    `owners` has the query of each. `metric` and `p` are the arguments of `Metric.named`.
+    """
+    if not torch.compiler.is_compiling() and rows.is_inference():
+        rows = rows.clone()
+    return _Distances.apply(distances, indices, owners, queries, rows, metric, p)
 
 
 class _Distances(torch.autograd.Function):
+    generate_vmap_rule = True
+
     @staticmethod
     def forward(
-        ctx: Any, distances: Tensor, indices: Tensor, queries: Tensor, rows: Tensor, metric: Metric
+        distances: Tensor,
+        indices: Tensor,
+        owners: Tensor | None,
+        queries: Tensor,
+        rows: Tensor,
+        metric: str,
+        p: float,
     ) -> Tensor:
-        ctx.save_for_backward(indices, queries, rows)
-        ctx.metric = metric
         return distances.clone()
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs[1:5])
+        ctx.metric, ctx.p = inputs[5:]
+
+    @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        *_, of_queries, of_rows, _ = ctx.needs_input_grad
-        indices, queries, rows = ctx.saved_tensors
-        by_query, by_row = gradients(upstream, indices, queries, rows, ctx.metric, of_rows)
-        return None, None, by_query if of_queries else None, by_row if of_rows else None, None
+        of_queries, of_rows = ctx.needs_input_grad[3:5]
+        compute = _gradients_operator if torch.compiler.is_compiling() else _gradients
+        by_query, by_row = compute(upstream, *ctx.saved_tensors, ctx.metric, ctx.p, of_rows)
+        return None, None, None, by_query if of_queries else None, by_row if of_rows else None, None, None
 
 
-def gradients(
+def _gradients(
     upstream: Tensor,
     indices: Tensor,
+    owners: Tensor | None,
     queries: Tensor,
-    references: Tensor,
-    metric: Metric,
-    of_references: bool,
+    rows: Tensor,
+    metric: str,
+    p: float,
+    of_rows: bool,
 ) -> tuple[Tensor, Tensor]:
-    """Gradients in the queries and the references (empty unless asked), a batch of pairs at a time."""
-    device, (count, k) = references.device, indices.shape
+    """Gradients in the queries and the rows (empty unless asked), a batch of pairs at a time."""
+    device, k, slopes = rows.device, indices.shape[-1], Metric.named(metric, p).slopes
     upstream, indices, points = (
         upstream.to(device).flatten(),
         indices.to(device).flatten(),
         queries.to(device),
     )
     by_query = torch.zeros(points.shape, dtype=torch.float64, device=device)
-    by_row = torch.zeros(references.shape if of_references else 0, dtype=torch.float64, device=device)
-    step = max(1, batch_elements(device) // references.shape[1])
-    for start in range(0, count * k, step):
-        rows = indices[start : start + step]
-        owners = torch.arange(start, start + len(rows), device=device) // k
-        weight = upstream[start : start + step, None].double()
-        query_slope, row_slope = _slopes(metric, points[owners], references[rows])
-        by_query.index_add_(0, owners, query_slope * weight)
-        if of_references:
-            by_row.index_add_(0, rows, row_slope * weight)
-    return by_query.to(queries), by_row.to(references)
-
-
-def _slopes(metric: Metric, queries: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Each pair's derivatives in its query and in its row; 0 wherever a difference is 0."""
-    first, second = Points.of(queries, metric), Points.of(rows, metric)
-    u, v = first.coordinates(), second.coordinates()
-    differences = u - v
-    if metric.kind == Kind.COSINE:
-        assert first.scales is not None and second.scales is not None
-        distance = (differences * differences).sum(1, keepdim=True) * 0.5
-        defined = ((first.scales > 0) & (second.scales > 0))[:, None]
-        return (
-            (differences - distance * u) * (first.scales[:, None] * defined),
-            (-differences - distance * v) * (second.scales[:, None] * defined),
+    by_row = torch.zeros(rows.shape if of_rows else 0, dtype=torch.float64, device=device)
+    step = max(1, batch_elements(device) // rows.shape[1])
+    for start in range(0, len(indices) if len(rows) else 0, step):
+        part = slice(start, start + step)
+        found, absent = indices[part].clamp(min=0), indices[part] < 0
+        asked = (
+            torch.arange(start, start + len(found), device=device) // k if owners is None else owners[part]
         )
-    sizes = differences.abs()
-    ratios = sizes / sizes.amax(1, keepdim=True)
-    if metric.p == math.inf:
-        shares = (ratios == 1) / (ratios == 1).sum(1, keepdim=True, dtype=torch.float64)
-    else:
-        shares = ratios ** (metric.p - 1) * (ratios**metric.p).sum(1, keepdim=True) ** (1 / metric.p - 1)
-    slope = (differences.sign() * shares).masked_fill_(sizes == 0, 0.0)
-    return slope, -slope
+        asked, weight = asked.to(device), upstream[part].double().masked_fill(absent, 0.0)[:, None]
+        query_slope, row_slope = slopes(points[asked].double(), rows[found].double())
+        add = Tensor.index_add_ if start else Tensor.index_add  # under vmap, the first sum adds a dimension
+        by_query = add(by_query, 0, asked, query_slope * weight)
+        if of_rows:
+            by_row = add(by_row, 0, found, row_slope * weight)
+    return by_query.to(queries), by_row.to(rows)
+
+
+# Compiled code calls the loop as one operator, which would otherwise be unrolled for each size.
+_gradients_operator = torch.library.custom_op("torchknn::knn_backward", _gradients, mutates_args=())
+
+
+@_gradients_operator.register_fake
+def _gradient_shapes(
+    upstream: Tensor, indices: Tensor, owners: Tensor | None, queries: Tensor, rows: Tensor, *options: Any
+) -> tuple[Tensor, Tensor]:
+    return queries.new_empty(queries.shape), rows.new_empty(rows.shape if options[-1] else (0,))

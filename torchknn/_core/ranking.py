@@ -16,6 +16,7 @@ class NeighborLists(NamedTuple):
     """Each query's neighbours, nearest first, as three (queries, k) tensors.
 
     Rows with the same key all report the distance of the first, so that ties look and vote like ties.
+    A short list ends in empty places.
     """
 
     keys: Tensor
@@ -27,12 +28,25 @@ class NeighborLists(NamedTuple):
         keys = torch.full((queries, k), EMPTY_SLOT, device=device)
         return NeighborLists(keys, torch.full_like(keys, torch.inf, dtype=torch.float64), keys.clone())
 
-    def take(self, queries: Tensor) -> "NeighborLists":
+    def take(self, queries: Tensor | slice) -> "NeighborLists":
+        if isinstance(queries, slice):
+            return NeighborLists(*(part[queries] for part in self))
         return NeighborLists(*(take(part, queries) for part in self))
 
-    def shifted(self, offset: int) -> "NeighborLists":
-        """The same neighbours, with rows numbered from `offset`."""
-        return self._replace(rows=self.rows + offset)
+    def first(self, k: int) -> "NeighborLists":
+        """The first k places, with empty ones added if there are fewer."""
+        count, places = self.keys.shape
+        if places >= k:
+            return self if places == k else NeighborLists(*(part[:, :k] for part in self))
+        spare = NeighborLists.empty(count, k - places, self.keys.device)
+        return NeighborLists(*(torch.cat(parts, 1) for parts in zip(self, spare, strict=True)))
+
+    def up_to(self, key: int) -> "NeighborLists":
+        """The lists with the places beyond `key` emptied."""
+        beyond, empty = self.keys > key, (EMPTY_SLOT, torch.inf, EMPTY_SLOT)
+        return NeighborLists(
+            *(part.masked_fill(beyond, fill) for part, fill in zip(self, empty, strict=True))
+        )
 
 
 def merge(lists: Sequence[NeighborLists], k: int) -> NeighborLists:
@@ -70,10 +84,19 @@ def merge_pairs(best: NeighborLists, queries: Tensor, pairs: NeighborLists) -> N
         part[touched] = values
 
 
-def without_own_row(found: NeighborLists, first_row: int) -> NeighborLists:
-    """Drop from the list of query i the row `first_row + i`, or the last place if that row is not in it."""
-    count, places = found.rows.shape
-    own = torch.arange(first_row, first_row + count, device=found.rows.device)
-    passed = (found.rows[:, :-1] == own[:, None]).cumsum(1)
-    kept = passed + torch.arange(places - 1, device=own.device)
-    return NeighborLists(*(part.gather(1, kept) for part in found))
+def without_own_row(lists: NeighborLists, own: Tensor) -> NeighborLists:
+    """Drop from the list of query i the row `own[i]`, or the last place if that row is not in it."""
+    passed = (lists.rows[:, :-1] == own[:, None]).cumsum(1)
+    kept = passed + torch.arange(passed.shape[1], device=own.device)
+    return NeighborLists(*(part.gather(1, kept) for part in lists))
+
+
+def renumbered(rows: Tensor, numbers: Tensor | int) -> Tensor:
+    """`numbers[rows]`, or `rows + numbers`, with empty places left empty."""
+    if isinstance(numbers, int) and not numbers:
+        return rows
+    if isinstance(numbers, int):
+        return rows.clamp(max=EMPTY_SLOT - numbers) + numbers
+    if not len(numbers):
+        return rows
+    return take(numbers, rows.clamp(max=len(numbers) - 1)).masked_fill_(rows == EMPTY_SLOT, EMPTY_SLOT)

@@ -1,1 +1,1 @@
-"""The search engines. `base.Engine` is their interface, and `choice.Engines` picks among them."""
+"""The search engines. `interface` says what one does, `registry` lists them, and `choice` picks one."""

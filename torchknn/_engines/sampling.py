@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchknn._core.metric import Kind, Metric
+from torchknn._core.metric import Metric
 
 CLAMP = 2.0**40
 """Framed coordinates are clamped to this size, so that float32 holds their sums of squares."""
@@ -23,15 +23,16 @@ def _positions(rows: int, size: int) -> np.ndarray:
 def sample(rows: Tensor, size: int) -> np.ndarray:
     """Up to `size` different rows, on the host."""
     chosen = _positions(len(rows), size)
-    if rows.is_cpu:
+    if rows.is_cpu and rows.dtype != torch.bfloat16:
         return rows.numpy().take(chosen, 0)
-    return rows[torch.from_numpy(chosen).to(rows.device)].cpu().numpy()
+    values = rows[torch.from_numpy(chosen).to(rows.device)].cpu()
+    return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
 
 
 def sample_coordinates(rows: Tensor, metric: Metric, size: int) -> np.ndarray:
     """A sample in float64, as unit vectors under cosine."""
     values = sample(rows, size).astype(np.float64)
-    if metric.kind == Kind.COSINE:
+    if metric.unit_length:
         values /= np.maximum(np.abs(values).max(1, keepdims=True), 1e-300)
         values /= np.maximum(np.linalg.norm(values, axis=1, keepdims=True), 1.0)
     return values

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchknn._core import vote
 from torchknn._core.labels import Labels, as_labels, decode, encode, places_among
 from torchknn._core.ranking import NeighborLists
-from torchknn._search.searcher import Progress
+from torchknn._search.options import Progress
 from torchknn._util.eager import uncompiled
 from torchknn._util.errors import Argument, InputError, InputTypeError
 from torchknn._util.options import check_choice

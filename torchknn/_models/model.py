@@ -1,7 +1,8 @@
 """What the classifier and the regressor share: options, fitting and the search."""
 
+import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -22,13 +23,16 @@ from torchknn._core.metric import Kind, Metric
 from torchknn._core.ranking import NeighborLists
 from torchknn._core.scaling import SCALES, Scaling
 from torchknn._core.vote import Weights, check_weights, neighbor_weights
-from torchknn._search.index import Neighbors, like_queries
-from torchknn._search.searcher import Progress, Searcher, SearchOptions, Summary, distances_and_rows, in_cache
+from torchknn._engines.interface import Request
+from torchknn._search.chunks import Chunk, Results, in_pieces
+from torchknn._search.neighbors import Neighbors, like_queries
+from torchknn._search.options import Progress, SearchOptions
+from torchknn._search.searcher import Own, Searcher
 from torchknn._util.devices import check_device
 from torchknn._util.eager import uncompiled
 from torchknn._util.errors import Argument, InputError
 from torchknn._util.one_thread import take
-from torchknn._util.options import check_choice, check_count, check_positive, check_search_options
+from torchknn._util.options import check_choice, check_count, check_positive
 from torchknn._util.threads import writing
 
 from .loaders import row_batches
@@ -36,7 +40,7 @@ from .module import FittedModule
 from .training_set import TrainingSet
 
 Answer = Callable[[NeighborLists, torch.dtype], Sequence[Tensor]]
-"""A `Summary` that is also told the dtype that its real results should have."""
+"""Turns lists into tensors with a row for each, given the dtype that its real results should have."""
 
 
 class KNNModel(FittedModule):
@@ -83,7 +87,7 @@ class KNNModel(FittedModule):
     def kneighbors(self, X: Any = None, k: int | None = None) -> Neighbors:
         """The neighbours of (..., columns) `X`, or of each training row with that row left out."""
         return Neighbors(
-            *self._answer(self._fitted(), X, lambda found, dtype: distances_and_rows(dtype)(found), k)
+            *self._answer(self._fitted(), X, lambda found, dtype: (found.distances.to(dtype), found.rows), k)
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -120,7 +124,7 @@ class KNNModel(FittedModule):
         check_weights(self.weights)
         check_positive("temperature", self.temperature)
         check_choice("scale", self.scale, SCALES)
-        check_search_options(self.engine, self.chunk_size, self.progress)
+        SearchOptions(self.engine, self.chunk_size, self.progress).check()
 
     def _training_set(self, X: Any, y: Any, sample_weight: Any, like: TrainingSet | None) -> TrainingSet:
         """A checked copy of a user's data, with the columns of `like` if that is given."""
@@ -166,30 +170,30 @@ class KNNModel(FittedModule):
             )
         k = self.k if k is None else k
         searcher, rows = data.searcher(Metric.named(self.metric, self.p)), data.rows
-        if X is None:
-            return self._search(searcher, None, k, lambda found: answer(found, result_dtype(rows)))
-        points, batch = self._queries(data, X)
-        dtype = result_dtype(points, rows)
+        points, batch = (None, rows.shape[:1]) if X is None else self._queries(data, X)
+        dtype = result_dtype(rows) if points is None else result_dtype(points, rows)
+        results = Results(math.prod(batch), rows.device if points is None else points.device)
+        followed = None
         if gradient.needs_gradient(X):
-            found = NeighborLists(
-                *(part.to(rows.device) for part in self._search(searcher, points, k, tuple))
-            )
-            followed = X.reshape(points.shape).to(rows.device)
+            followed = X.reshape(-1, rows.shape[1]).to(rows.device)
             followed = followed if data.scaling is None else data.scaling(followed)
-            distances = gradient.attach(found.distances, found.rows, followed, searcher.rows, searcher.metric)
-            results = answer(found._replace(distances=distances), dtype)
-        else:
-            results = self._search(searcher, points, k, lambda found: answer(found, dtype))
-        return [like_queries(result, points, batch) for result in results]
+        for chunk in in_pieces(self._search(searcher, points, k, followed is None)):
+            found, metric = chunk.lists, searcher.metric
+            if followed is not None:
+                own = followed[chunk.start : chunk.start + len(found.rows)]
+                distances = gradient.attach(*found[1:], own, searcher.rows, metric.name, metric.p)
+                found = found._replace(distances=distances)
+            results.add(chunk, *answer(found, dtype))
+        return [like_queries(result, batch) for result in results.tensors]
 
     def _queries(self, data: TrainingSet, X: Any) -> tuple[Tensor, torch.Size]:
         return as_queries("X", match_columns("X", X, data.names), data.rows.shape[1])
 
-    def _search(
-        self, searcher: Searcher, queries: Tensor | None, k: int, summary: Summary
-    ) -> Sequence[Tensor]:
+    def _search(self, searcher: Searcher, queries: Tensor | None, k: int, merging: bool) -> Iterator[Chunk]:
         options = SearchOptions(self.engine, self.chunk_size, self.progress)
-        return searcher.search(queries, k, options, in_cache(summary))
+        return searcher.search(
+            Own() if queries is None else queries, Request(k), options, merge_repeats=merging
+        )
 
     def _of_neighbors(self, values: Tensor, found: NeighborLists) -> Tensor:
         """Each neighbour's value, given one for each training row."""

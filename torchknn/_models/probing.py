@@ -14,7 +14,7 @@ from torchknn._core.growing import Growing
 from torchknn._core.inputs import as_rows
 from torchknn._core.labels import as_labels, places_among
 from torchknn._core.ranking import NeighborLists
-from torchknn._search.searcher import Progress
+from torchknn._search.options import Progress
 from torchknn._util.devices import check_device
 from torchknn._util.errors import InputTypeError
 from torchknn._util.options import check_count, check_grid, check_k

@@ -115,7 +115,7 @@ class TrainingSet:
                 grown._weights = (weights or Growing(self.weights_or_ones())).extended(more.weights_or_ones())
             grown._rows, grown._targets = self._rows.extended(rows), earlier.extended(targets)
         if self._searcher is not None:
-            grown._searcher = self._searcher.extended(rows, grown.rows)
+            grown._searcher = self._searcher.extended(rows, grown._rows)
         return grown
 
     def weights_or_ones(self) -> Tensor:

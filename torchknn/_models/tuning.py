@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from itertools import product
 from typing import Any
 
@@ -17,7 +16,10 @@ from torchknn._core.labels import as_labels, encode
 from torchknn._core.metric import Metric
 from torchknn._core.ranking import NeighborLists
 from torchknn._core.scaling import SCALES, Scaling
-from torchknn._search.searcher import Progress, Searcher, SearchOptions, in_cache
+from torchknn._engines.interface import Request
+from torchknn._search.chunks import Results, in_pieces
+from torchknn._search.options import Progress, SearchOptions
+from torchknn._search.searcher import Own, Searcher
 from torchknn._util.devices import check_device, move
 from torchknn._util.one_thread import take
 from torchknn._util.options import (
@@ -26,7 +28,6 @@ from torchknn._util.options import (
     check_grid,
     check_k,
     check_positive,
-    check_search_options,
 )
 
 from .folds import stratified_folds
@@ -91,7 +92,7 @@ def tune(
     scalings = check_grid("scales", scales, lambda scale: check_choice("scales", scale, SCALES))
     check_choice("tie_break", tie_break, vote.TIE_BREAKS)
     check_positive("temperature", temperature)
-    check_search_options(engine, chunk_size, progress)
+    SearchOptions(engine, chunk_size, progress).check()
     target = check_device(device_of(X) if device is None else device)
     table = None if prepare is not None else move(as_rows("X", X), target)
     classes, codes = encode(as_labels(y, None if table is None else len(table)))
@@ -131,12 +132,12 @@ def tune(
         for s, scale in enumerate(scalings):
             scaling = None if scale is None else Scaling.learn(rows, scale)
             for m, distance in enumerate(metrics):
-                summary = in_cache(
-                    partial(guesses, distance=distance, labels=labels, dtype=result_dtype(rows))
-                )
-                (predictions,) = Searcher(rows, distance, scaling).search(
-                    queries, sizes[-1], options, summary
-                )
+                results, searcher = Results(len(truth), target), Searcher(rows, distance, scaling)
+                for chunk in in_pieces(
+                    searcher.search(Own() if queries is None else queries, Request(sizes[-1]), options)
+                ):
+                    results.add(chunk, *guesses(chunk.lists, distance, labels, result_dtype(rows)))
+                (predictions,) = results.tensors
                 right[s, m] += (predictions.cpu().numpy() == truth[:, None]).sum(0)
                 done += len(truth)
     settings = product(scalings, metrics, weightings, reversed(sizes))

@@ -1,18 +1,17 @@
-"""`knn`: one search as a function, and the custom operator that lets `torch.compile` trace it."""
+"""`knn` and `radius`: one search as a function."""
 
+import math
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from torchknn._core.gradient import gradients
-from torchknn._core.inputs import column_names, match_columns, result_dtype
 from torchknn._core.metric import Metric
-from torchknn._util.eager import uncompiled
+from torchknn._util.eager import is_transformed, refuse_recording, uncompiled
 
-from .index import Neighbors, search, searcher_of
-from .searcher import Progress, SearchOptions
+from . import custom_op
+from .neighbors import Neighbors, RadiusNeighbors
+from .options import Progress, SearchOptions
+from .references import Question, References
 
 
 def knn(
@@ -22,97 +21,102 @@ def knn(
     p: float = 2.0,
     metric: str = "minkowski",
     *,
+    max_distance: float = math.inf,
+    mask: Any = None,
+    groups: Any = None,
+    query_groups: Any = None,
     engine: str = "auto",
     chunk_size: int | None = None,
     progress: Progress | None = None,
     device: Any = None,
 ) -> Neighbors:
-    """The exact k nearest of (rows, columns) `references` to each of the (..., columns) `queries`.
+    """Find the exact k nearest references of each query. To search them again, use `NeighborIndex`.
 
-    The distances are differentiable in both. To search the same references again, use `NeighborIndex`.
+    Args:
+        queries: (..., columns) points. None asks for each row's neighbours among the others.
+        references: (rows, columns), searched where they lie. Or (clouds, rows, columns), with queries of
+            (clouds, queries, columns): a separate search for each cloud.
+        k: The neighbours of each query. With no filter, at most the number of rows.
+        p: The Minkowski power: any number above 0, or `math.inf`. Other metrics ignore it.
+        metric: "minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "dot" or "haversine".
+        max_distance: Rows beyond this are not found.
+        mask: A boolean for each row, (rows,) or (clouds, rows). Only true rows can be found.
+        groups: (rows,) integers. A query sees only the rows of its own group.
+        query_groups: (...) integers, the group of each query.
+        engine: "auto", or the name of an engine. All give the same answer.
+        chunk_size: Queries at a time; by default, as many as a memory budget allows.
+        progress: Called as `progress(done, total)` after each chunk.
+        device: Where to search; by default, where the references are.
 
-    >>> knn(torch.tensor([[0.0, 0.0]]), torch.tensor([[3.0, 4.0], [1.0, 0.0]]), k=2)
-    Neighbors(distances=tensor([[1., 5.]]), indices=tensor([[1, 0]]))
+    Returns:
+        `distances` and `indices`, each (..., k), nearest first, on the queries' device. Where a filter leaves
+        fewer than k rows, the rest is -1 at infinity. The distances are differentiable in both inputs.
+
+    Example:
+        >>> import torch, torchknn
+        >>> torchknn.knn(torch.tensor([[0.0, 0.0]]), torch.tensor([[3.0, 4.0], [1.0, 0.0]]), k=2)
+        Neighbors(distances=tensor([[1., 5.]]), indices=tensor([[1, 0]]))
     """
-    if torch.compiler.is_compiling() and progress is None and _fit_the_operator(queries, references, k):
-        inputs = _traceable(queries), _traceable(references).to(device)
-        return Neighbors(*_operator(*inputs, k, float(p), metric, engine, chunk_size))
-    return _eager(queries, references, k, p, metric, SearchOptions(engine, chunk_size, progress), device)
-
-
-def _fit_the_operator(queries: Any, references: Any, k: Any) -> bool:
-    """Anything else, such as a DataFrame, breaks the graph."""
-    kinds = (Tensor, np.ndarray, list, tuple)
-    return isinstance(queries, kinds) and isinstance(references, kinds) and isinstance(k, int)
-
-
-def _traceable(data: Any) -> Tensor:
-    """Lists hold float64, which torch would round to its default dtype."""
-    return torch.as_tensor(data, dtype=torch.float64 if isinstance(data, (list, tuple)) else None)
+    question = Question(queries, k, max_distance, mask, query_groups)
+    options = SearchOptions(engine, chunk_size, progress)
+    traced = (torch.compiler.is_compiling() and progress is None) or is_transformed()
+    if traced and custom_op.takes(k, queries, references, mask, groups, query_groups):
+        refuse_recording()
+        return custom_op.traced_knn(question, references, groups, p, metric, options, device)
+    return _nearest(question, references, groups, p, metric, options, device)
 
 
 @uncompiled
-def _eager(
-    queries: Any, references: Any, k: int, p: float, metric: str, options: SearchOptions, device: Any
+def _nearest(
+    question: Question,
+    references: Any,
+    groups: Any,
+    p: float,
+    metric: str,
+    options: SearchOptions,
+    device: Any,
 ) -> Neighbors:
-    queries = match_columns("queries", queries, column_names(references))
-    searcher = searcher_of(references, Metric.named(metric, p), device, copy=False)
-    return search(searcher, queries, k, options, references)
+    searched = References.of(references, Metric.named(metric, p), device, copy=False, groups=groups)
+    return searched.nearest(question, options, references)
 
 
-@torch.library.custom_op("torchknn::knn", mutates_args=())
-def _operator(
-    queries: Tensor, references: Tensor, k: int, p: float, metric: str, engine: str, chunk_size: int | None
-) -> tuple[Tensor, Tensor]:
-    options = SearchOptions(engine, chunk_size)
-    distances, indices = _eager(queries.detach(), references.detach(), k, p, metric, options, None)
-    return distances.clone(), indices.clone()  # compiled code relies on torch's own alignment and strides
+@uncompiled
+def radius(
+    queries: Any,
+    references: Any,
+    r: float,
+    p: float = 2.0,
+    metric: str = "minkowski",
+    *,
+    mask: Any = None,
+    groups: Any = None,
+    query_groups: Any = None,
+    engine: str = "auto",
+    chunk_size: int | None = None,
+    progress: Progress | None = None,
+    device: Any = None,
+) -> RadiusNeighbors:
+    """Find every reference within a distance of each query.
 
+    Args:
+        queries: (..., columns) points, taken in row-major order. None asks for each row among the others.
+        references: (rows, columns), or (clouds, rows, columns).
+        r: The greatest distance. A row at exactly `r` is found.
+        p, metric, mask, groups, query_groups, engine, chunk_size, progress, device: As in `knn`.
 
-@_operator.register_fake
-def _operator_shapes(queries: Tensor, references: Tensor, k: int, *_: Any) -> tuple[Tensor, Tensor]:
-    shape = (*queries.shape[:-1], k)
-    distances = queries.new_empty(shape, dtype=result_dtype(queries, references))
-    return distances, queries.new_empty(shape, dtype=torch.int64)
+    Returns:
+        Flat `distances` and `indices`, and (queries + 1,) `offsets`: query i's neighbours are
+        `offsets[i]:offsets[i + 1]`, nearest first. The distances are differentiable in both inputs.
 
+    Raises:
+        MemoryError: If the result would not fit in memory. It is a `ValueError` too.
 
-@torch.library.custom_op("torchknn::knn_backward", mutates_args=())
-def _backward_operator(
-    upstream: Tensor,
-    indices: Tensor,
-    queries: Tensor,
-    references: Tensor,
-    p: float,
-    metric: str,
-    of_rows: bool,
-) -> tuple[Tensor, Tensor]:
-    pairs, points = indices.reshape(-1, indices.shape[-1]), queries.reshape(-1, queries.shape[-1])
-    by_query, by_row = gradients(upstream, pairs, points, references, Metric.named(metric, p), of_rows)
-    return by_query.view(queries.shape), by_row
-
-
-@_backward_operator.register_fake
-def _backward_shapes(
-    upstream: Tensor,
-    indices: Tensor,
-    queries: Tensor,
-    references: Tensor,
-    p: float,
-    metric: str,
-    of_rows: bool,
-) -> tuple[Tensor, Tensor]:
-    return queries.new_empty(queries.shape), references.new_empty(references.shape if of_rows else (0,))
-
-
-def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
-    queries, references, _, ctx.p, ctx.metric, *_ = inputs
-    ctx.save_for_backward(output[1], queries, references)
-
-
-def _backward(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    of_queries, of_rows = ctx.needs_input_grad[:2]
-    by_query, by_row = _backward_operator(upstream, *ctx.saved_tensors, ctx.p, ctx.metric, of_rows)
-    return by_query if of_queries else None, by_row if of_rows else None, *(None,) * 5
-
-
-_operator.register_autograd(_backward, setup_context=_save)
+    Example:
+        >>> import torchknn
+        >>> distances, indices, offsets = torchknn.radius([[0.0], [9.0]], [[2.0], [1.0], [7.0]], r=2)
+        >>> indices.tolist(), offsets.tolist()
+        ([1, 0, 2], [0, 2, 3])
+    """
+    searched = References.of(references, Metric.named(metric, p), device, copy=False, groups=groups)
+    options = SearchOptions(engine, chunk_size, progress)
+    return searched.within(Question(queries, None, r, mask, query_groups), options, references)

@@ -1,44 +1,39 @@
 """`NeighborIndex`: references prepared once, for many searches."""
 
-from typing import Any, NamedTuple
+import math
+from typing import Any, Self
 
-from torch import Tensor
-
-from torchknn._core import gradient
-from torchknn._core.inputs import (
-    as_queries,
-    as_rows,
-    check_columns,
-    column_names,
-    device_of,
-    match_columns,
-    result_dtype,
-)
 from torchknn._core.metric import Metric
-from torchknn._util.devices import check_device, move
+from torchknn._util.devices import check_device
 from torchknn._util.eager import uncompiled
-from torchknn._util.options import check_search_options
+from torchknn._util.options import check_count
 from torchknn._util.threads import writing
 
-from .searcher import Progress, Searcher, SearchOptions, distances_and_rows
-
-
-class Neighbors(NamedTuple):
-    """Each query's neighbours, nearest first; equal distances go to the lower row. Both are (..., k)."""
-
-    distances: Tensor
-    indices: Tensor
+from .neighbors import Neighbors, RadiusNeighbors
+from .options import Progress, SearchOptions
+from .references import Question, References
 
 
 class NeighborIndex:
-    """An exact search of (rows, columns) `references`, of which it keeps its own copy.
+    """An exact search of rows that can be added to and removed from. It keeps what a search builds.
 
-    It builds what a search needs on first use, and keeps it. `engine`, `chunk_size` and `progress`
-    are defaults for `search`. `device=None` is the device that the references are on.
+    Any number of threads may use it. A change that fails leaves it as it was.
 
-    >>> index = NeighborIndex([[0.0], [10.0]])
-    >>> index.add([[4.0]]).search([[3.0]], k=2).indices
-    tensor([[2, 0]])
+    Args:
+        references: (rows, columns), of which there may be none yet. Or (clouds, rows, columns), for a
+            separate search of each cloud; those cannot be edited.
+        p, metric: The distance, as in `knn`.
+        ids: (rows,) distinct integers from 0 up, which results give in place of row numbers.
+        groups: (rows,) integers. Each query then sees only the rows of its own group.
+        copy: If False, the references are searched where they lie, and must not change.
+        engine, chunk_size, progress: How searches run, as in `knn`.
+        device: Where the rows are kept and searched; by default, where they are.
+
+    Example:
+        >>> import torchknn
+        >>> index = torchknn.NeighborIndex([[0.0], [10.0]], ids=[70, 71])
+        >>> index.add([[4.0]], ids=[5]).search([[3.0]], k=2).indices
+        tensor([[ 5, 70]])
     """
 
     def __init__(
@@ -47,26 +42,20 @@ class NeighborIndex:
         p: float = 2.0,
         metric: str = "minkowski",
         *,
+        ids: Any = None,
+        groups: Any = None,
+        copy: bool = True,
         engine: str = "auto",
         chunk_size: int | None = None,
         progress: Progress | None = None,
         device: Any = None,
     ) -> None:
-        check_search_options(engine, chunk_size, progress)
-        self.engine, self.chunk_size, self.progress = engine, chunk_size, progress
-        self._names = column_names(references)
-        self._searcher = searcher_of(references, Metric.named(metric, p), device, copy=True)
+        self.engine, self.chunk_size, self.progress = SearchOptions(engine, chunk_size, progress).check()
+        distance = Metric.named(metric, p)
+        self._references = References.of(references, distance, device, copy=copy, ids=ids, groups=groups)
 
     def __len__(self) -> int:
-        return len(self._searcher.rows)
-
-    def add(self, rows: Any) -> "NeighborIndex":
-        """Append (rows, columns) references, numbered after those already here."""
-        more = as_rows("rows", match_columns("rows", rows, self._names))
-        check_columns("rows", more.shape, self._searcher.rows.shape[1])
-        with writing(self):
-            self._searcher = self._searcher.extended(more) if len(more) else self._searcher
-        return self
+        return len(self._references.rows)
 
     @uncompiled
     def search(
@@ -74,39 +63,157 @@ class NeighborIndex:
         queries: Any,
         k: int,
         *,
+        max_distance: float = math.inf,
+        mask: Any = None,
+        query_groups: Any = None,
         engine: str | None = None,
         chunk_size: int | None = None,
         progress: Progress | None = None,
     ) -> Neighbors:
-        """The k nearest references of (..., columns) `queries`. Distances are differentiable in them."""
-        options = SearchOptions(self.engine, self.chunk_size, self.progress).overridden(
-            engine, chunk_size, progress
-        )
-        return search(self._searcher, match_columns("queries", queries, self._names), k, options)
+        """Find the k nearest rows of each query.
 
+        Args:
+            queries: (..., columns) points. None asks for each row's neighbours among the others.
+            k: The neighbours of each query. With no filter, at most `len(index)`.
+            max_distance: Rows beyond this are not found.
+            mask: (len(index),) booleans, in the order of addition. Only true rows can be found.
+            query_groups: (...) integers, the group of each query, if the rows have groups.
+            engine, chunk_size, progress: In place of the index's own.
 
-def searcher_of(
-    references: Any, metric: Metric, device: Any, *, copy: bool, name: str = "references"
-) -> Searcher:
-    """Check a user's references, and put them on their device."""
-    target = check_device(device_of(references) if device is None else device)
-    return Searcher(move(as_rows(name, references, copy=copy), target), metric)
+        Returns:
+            `distances` and `indices` (the rows' ids), each (..., k), as from `knn`. The distances are
+            differentiable in the queries.
 
+        Example:
+            >>> import torchknn
+            >>> index = torchknn.NeighborIndex([[0.0], [1.0], [5.0]])
+            >>> index.search(None, k=1, mask=[False, True, True]).indices
+            tensor([[1],
+                    [2],
+                    [1]])
+        """
+        question = Question(queries, k, max_distance, mask, query_groups)
+        return self._references.nearest(question, self._options(engine, chunk_size, progress))
 
-def search(searcher: Searcher, queries: Any, k: int, options: SearchOptions, source: Any = None) -> Neighbors:
-    """Search for a user's `queries`. Gradients also flow to `source`, the references as they were given."""
-    rows = searcher.rows
-    points, batch = as_queries("queries", queries, rows.shape[1])
-    distances, indices = searcher.search(points, k, options, distances_and_rows(result_dtype(points, rows)))
-    if gradient.needs_gradient(queries, source):
-        followed = queries.reshape(points.shape) if isinstance(queries, Tensor) else points
-        references = source.to(rows.device) if isinstance(source, Tensor) else rows
-        distances = gradient.attach(distances, indices, followed, references, searcher.metric)
-    return Neighbors(like_queries(distances, points, batch), like_queries(indices, points, batch))
+    @uncompiled
+    def radius(
+        self,
+        queries: Any,
+        r: float,
+        *,
+        mask: Any = None,
+        query_groups: Any = None,
+        engine: str | None = None,
+        chunk_size: int | None = None,
+        progress: Progress | None = None,
+    ) -> RadiusNeighbors:
+        """Find every row within a distance of each query.
 
+        Args:
+            queries: (..., columns) points, or None for each row among the others.
+            r: The greatest distance. A row at exactly `r` is found.
+            mask, query_groups, engine, chunk_size, progress: As in `search`.
 
-def like_queries(result: Tensor, points: Tensor, batch: tuple[int, ...]) -> Tensor:
-    """Give a result with a row for each query the queries' device and leading dimensions."""
-    if len(batch) != 1:
-        result = result.reshape((*batch, *result.shape[1:]))
-    return result if result.device == points.device else result.to(points.device)
+        Returns:
+            Flat `distances` and `indices` (the rows' ids), and (queries + 1,) `offsets`, as from `radius`.
+
+        Example:
+            >>> import torchknn
+            >>> torchknn.NeighborIndex([[0.0], [1.0], [5.0]]).radius([[0.9]], r=1).indices
+            tensor([1, 0])
+        """
+        question = Question(queries, None, r, mask, query_groups)
+        return self._references.within(question, self._options(engine, chunk_size, progress))
+
+    def add(self, rows: Any, ids: Any = None, groups: Any = None) -> Self:
+        """Add rows. Many small additions take amortised linear time.
+
+        Args:
+            rows: (rows, columns).
+            ids: (rows,) ids that no row has. By default they go on from the highest that there has been.
+            groups: (rows,) integers. They are needed just if the index has groups.
+
+        Returns:
+            The index.
+
+        Example:
+            >>> import torchknn
+            >>> len(torchknn.NeighborIndex([[0.0]]).add([[1.0], [2.0]]))
+            3
+        """
+        with writing(self):
+            self._references = self._references.extended(rows, ids, groups)
+        return self
+
+    def remove(self, ids: Any) -> Self:
+        """Remove rows. No other row's id changes, and the space comes back once a quarter have gone.
+
+        Args:
+            ids: The ids of rows in the index, or one id. An unknown or repeated one is an error.
+
+        Returns:
+            The index.
+
+        Example:
+            >>> import torchknn
+            >>> torchknn.NeighborIndex([[0.0], [1.0], [5.0]]).remove([0]).search([[0.0]], k=1).indices
+            tensor([[1]])
+        """
+        with writing(self):
+            self._references = self._references.without(ids)
+        return self
+
+    def build(self, k: int = 10) -> Self:
+        """Build now what a long run of searches would come to build, so that the first is as quick as any.
+
+        Args:
+            k: About how many neighbours the searches will ask for.
+
+        Returns:
+            The index.
+
+        Example:
+            >>> import torchknn
+            >>> len(torchknn.NeighborIndex([[0.0], [1.0]]).build())
+            2
+        """
+        rows, metric = self._references[:2]
+        rows.searcher(metric).build(self._options().check().engine, check_count("k", k), rows.live)
+        return self
+
+    def to(self, device: Any) -> Self:
+        """Move the rows, in place.
+
+        Args:
+            device: "cpu", "cuda" or "cuda:N".
+
+        Returns:
+            The index.
+
+        Example:
+            >>> import torchknn
+            >>> torchknn.NeighborIndex([[0.0]]).to("cpu").search([[2.0]], k=1).indices
+            tensor([[0]])
+        """
+        with writing(self):
+            self._references = self._references._replace(rows=self._references.rows.to(check_device(device)))
+        return self
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The saved state, and every public attribute. What was built is left out."""
+        header, tensors = self._references.state()
+        attributes = {name: value for name, value in vars(self).items() if name != "_references"}
+        return {"header": header, "tensors": tensors, "attributes": attributes}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state["attributes"])
+        self._references = References.from_state(state["header"], state["tensors"])
+
+    def _options(self, *given: Any) -> SearchOptions:
+        own = SearchOptions(self.engine, self.chunk_size, self.progress)
+        return own.overridden(*given) if any(option is not None for option in given) else own

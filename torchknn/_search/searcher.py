@@ -1,169 +1,253 @@
-"""The one search: checked rows and queries in, a chunk of queries at a time through an engine."""
+"""The one search: checked rows, queries and a request in; a stream of chunks of neighbours out."""
 
 import copy
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+from torchknn._core import ragged
 from torchknn._core.growing import Growing
 from torchknn._core.metric import Metric
+from torchknn._core.ragged import RaggedLists
 from torchknn._core.ranking import NeighborLists, merge, without_own_row
 from torchknn._core.scaling import Scaling
-from torchknn._engines.choice import Engines, without_repeats
-from torchknn._util.devices import check_device, move, room_for, working_bytes
-from torchknn._util.one_thread import cast, take
-from torchknn._util.options import check_k, check_search_options
+from torchknn._engines.choice import COMPILER
+from torchknn._engines.interface import Request
+from torchknn._util.devices import move, room_for
+from torchknn._util.one_thread import take
+from torchknn._util.options import check_count, check_k
+from torchknn._util.threads import Once
 
-_CACHED_CELLS = 1 << 15
+from .chunks import Chunk, Finding, Repeats
+from .groups import Grouping, Groups, some_groups
+from .options import SearchOptions
+from .part import CompilerFailure, Part, Task
+from .plan import Plan
 
-Progress = Callable[[int, int], object]
-Summary = Callable[[NeighborLists], Sequence[Tensor]]
-"""Turns a chunk's neighbours into tensors with a row for each query, made from that query's alone."""
+TIE_ROOM = 8
+"""The `Request.tie_room` to start with."""
+
+T = TypeVar("T")
 
 
-class SearchOptions(NamedTuple):
-    """How to run a search. None of it changes the answer."""
+class Own:
+    """Stands for queries that are rows of the searcher, each left out of its own list: all, or `rows`."""
 
-    engine: str = "auto"
-    chunk_size: int | None = None
-    progress: Progress | None = None
-
-    def overridden(self, *options: Any) -> "SearchOptions":
-        """These options, except for those given that are not None."""
-        chosen: list[Any] = [
-            own if given is None else given for own, given in zip(self, options, strict=True)
-        ]
-        return SearchOptions(*chosen)
-
-    def chunk_for(self, total: int, k: int, rows: Tensor) -> int:
-        """How many of `total` queries to take at a time."""
-        if self.chunk_size is not None:
-            return self.chunk_size
-        value_bytes = rows.element_size() if rows.is_cpu else 8  # queries of any dtype may go to the card
-        fitting = max(1, 2 * working_bytes(rows.device) // (64 * k + value_bytes * rows.shape[1]))
-        return fitting if self.progress is None else min(fitting, max(2048, total // 32))
+    def __init__(self, rows: Tensor | None = None) -> None:
+        self.rows = rows
 
 
 class Searcher:
     """Rows, and the engines built on them so far. A `scaling` applies to the rows and to every query."""
 
-    def __init__(self, rows: Tensor, metric: Metric, scaling: Scaling | None = None) -> None:
-        self.metric, self.scaling = metric, scaling
+    def __init__(
+        self, rows: Tensor, metric: Metric, scaling: Scaling | None = None, groups: Groups | None = None
+    ) -> None:
+        self.metric, self.scaling, self.groups, self.device = metric, scaling, groups, rows.device
         with room_for(rows, rows.device), torch.inference_mode(False):
-            self._rows = Growing(self._prepared(rows, rows.device))
-        self._parts: tuple[Engines, ...] = ()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_parts": ()}  # engines are rebuilt, never copied
+            self._rows = Growing(self._prepared(rows))
+        self._parts: tuple[Part, ...] = ()
+        self._groupings = Once[Part, Grouping]()
 
     @property
     def rows(self) -> Tensor:
-        """The rows as they are searched: scaled."""
+        """The rows as they are measured: scaled."""
         return self._rows.values
 
-    def extended(self, more: Tensor, whole: Tensor | None = None) -> "Searcher":
-        """A searcher with further rows and these engines. It shares `whole`, all the rows, if it can."""
+    def extended(self, more: Tensor, whole: Growing, groups: Groups | None = None) -> "Searcher":
+        """A searcher with `more` rows, which make up the `whole` with these, and with these engines."""
         grown = copy.copy(self)
-        with room_for(self.rows, self.rows.device):
-            more = self._prepared(more, self.rows.device)
-            grown._rows = self._rows.extended(more) if whole is None or self.scaling else Growing(whole)
-        grown._parts = self._parts
+        with room_for(more, self.device):
+            more = self._prepared(more)
+            grown._rows = self._rows.extended(more) if self.scaling else whole
+        grown.groups, grown._groupings = groups, Once()
+        for part in self._parts[:1]:
+            if part in self._groupings:
+                grown._groupings.get(part, self._grouping)
         return grown
 
+    def count(self, queries: Tensor | Own) -> int:
+        """The number of queries."""
+        if isinstance(queries, Own):
+            return self.rows.shape[0] if queries.rows is None else len(queries.rows)
+        return queries.shape[0]
+
     def search(
-        self, queries: Tensor | None, k: int, options: SearchOptions, summary: Summary
-    ) -> Sequence[Tensor]:
-        """The `summary` of each query's k neighbours, on the queries' device. None means leave-one-out."""
-        check_search_options(*options)
-        rows = self.rows
-        k = check_k(k, rows.shape[0], leave_one_out=queries is None)
-        device = rows.device if rows.is_cpu else check_device(rows.device)
-        total = rows.shape[0] if queries is None else queries.shape[0]
+        self,
+        queries: Tensor | Own,
+        request: Request,
+        options: SearchOptions,
+        query_groups: Groups | None = None,
+        *,
+        merge_repeats: bool = True,
+    ) -> Iterator[Chunk]:
+        """The k nearest rows of each query, in at least one chunk.
+
+        Lists may be short if the request or `query_groups` filters the rows. Else a k above their number is
+        an error. Ties cannot be asked for together with groups.
+        """
+        options.check()
+        leaves_out, total = isinstance(queries, Own), self.count(queries)
+        if request.allowed is None and query_groups is None and request.max_distance == math.inf:
+            k = check_k(request.k, self.rows.shape[0], leave_one_out=leaves_out)
+        else:
+            k = check_count("k", request.k)
         if total == 0:
-            return summary(NeighborLists.empty(0, k, device))
+            yield Chunk(0, NeighborLists.empty(0, k, self.device))
+            return
+        size = options.chunk_for(total, k + 1 + request.tie_room // 4, self.rows)
+        if options.chunk_size is None and size > (whole := getattr(query_groups, "length", size)):
+            size -= size % whole
+        for start in range(0, total, size):
+            which = slice(start, min(start + size, total))
+            points, own = self._queries(queries, which)
+            first_row = start if isinstance(queries, Own) and queries.rows is None else None
+            task = Task(
+                request._replace(k=k + leaves_out, first_row=first_row), options.engine, total - start
+            )
+            if query_groups is None:
+                yield self._run(self._chunk, points, task, start, own, merge_repeats)
+            else:
+                lists = self._run(self._grouped_lists, points, task, some_groups(query_groups, which))
+                yield Chunk(start, lists if own is None else without_own_row(lists, own))
+            if options.progress is not None:
+                options.progress(which.stop, total)
 
-        def answer(start: int, stop: int) -> Sequence[Tensor]:
-            if queries is None:
-                found, repeats = self._find(rows[start:stop], k + 1, options.engine, total - start)
-                return summary(without_own_row(found if repeats is None else found.take(repeats), start))
-            chunk = self._prepared(queries if stop - start == total else queries[start:stop], device)
-            found, repeats = self._find(chunk, k, options.engine, total - start)
-            parts = summary(found) if repeats is None else [take(part, repeats) for part in summary(found)]
-            return parts if queries.device == device else [part.to(queries.device) for part in parts]
+    def within(
+        self, queries: Tensor | Own, which: Tensor | slice, task: Task, query_groups: Groups | None = None
+    ) -> RaggedLists:
+        """All the rows within the request's distance of the queries `which`."""
+        points, own = self._queries(queries, which)
+        found = self._run(self._within, points, task, some_groups(query_groups, which))
+        return found if own is None else found.where(found.rows != take(own, ragged.entries(found.counts)[0]))
 
-        with nullcontext() if rows.is_cpu else room_for(rows, device):
-            return in_chunks(answer, total, options.chunk_for(total, k, rows), options.progress)
+    def build(self, engine: str, k: int, allowed: Tensor | None) -> None:
+        """Build now what a long run of searches for k neighbours would come to build."""
+        count = self.rows.shape[0]
+        if not count:
+            return
+        self._parts = self._parts if len(self._parts) == 1 else ()
+        self._current_parts()[0].served += max(count, 100_000)
+        some = torch.arange(0, count, math.ceil(count / 64), device=self.device)
+        for _ in self.search(
+            take_rows(self.rows, some), Request(min(k, count), allowed=allowed), SearchOptions(engine)
+        ):
+            pass
 
-    def _prepared(self, rows: Tensor, device: torch.device) -> Tensor:
-        rows = move(rows, device) if self.scaling is None else self.scaling.rows(rows)
+    def _prepared(self, rows: Tensor) -> Tensor:
+        rows = move(rows, self.device) if self.scaling is None else self.scaling.rows(rows)
         self.metric.check(rows)
         return rows
 
-    def _find(self, queries: Tensor, k: int, name: str, to_come: int) -> tuple[NeighborLists, Tensor | None]:
-        """The neighbours of the distinct queries and, if some repeat, the place of each query among them."""
-        main, *added = self._current_parts()
-        engine = main.choose(name, queries, to_come, min(k, main.count))
-        queries, repeats = without_repeats(engine, queries)
-        found = main.search(engine, queries, min(k, main.count))
-        for part in added:
-            most = min(k, part.count)
-            more = part.search(part.choose(name, queries, to_come, most), queries, most)
-            found = merge([found, more.shifted(main.count)], k)
-        return found, repeats
+    def _queries(self, queries: Tensor | Own, which: Tensor | slice) -> tuple[Tensor, Tensor | None]:
+        """Some queries as engines take them, and the row that each leaves out."""
+        if not isinstance(queries, Own):
+            whole = isinstance(which, slice) and which.stop - which.start == queries.shape[0]
+            return self.metric.embed(self._prepared(queries if whole else take_rows(queries, which))), None
+        rows = which if queries.rows is None else queries.rows[which]
+        own = torch.arange(rows.start, rows.stop, device=self.device) if isinstance(rows, slice) else rows
+        return self.metric.embed(take_rows(self.rows, rows)), own
 
-    def _current_parts(self) -> tuple[Engines, ...]:
-        """Engines for all the rows. Added rows are searched apart, until they are worth a rebuild."""
+    def _run(self, work: Callable[..., T], queries: Tensor, task: Task, *arguments: Any) -> T:
+        """Do some work on the engines. If numba fails and no engine was named, do it again without."""
+        try:
+            with nullcontext() if self.device.type == "cpu" else room_for(self.rows, self.device):
+                return work(queries, task, *arguments)
+        except CompilerFailure as failure:
+            assert isinstance(failure.__cause__, Exception)
+            if task.engine != "auto":
+                raise failure.__cause__ from None
+            COMPILER.give_up(failure.__cause__)
+        return work(queries, task, *arguments)
+
+    def _chunk(self, queries: Tensor, task: Task, start: int, own: Tensor | None, merging: bool) -> Chunk:
+        findings: list[Finding] = []
+        places = None
+        for part in self._current_parts():
+            if (plan := Plan.of(part, queries, task)) is not None:
+                if not findings:
+                    queries, places = plan.distinct(queries)
+                if places is not None:
+                    plan = plan._replace(request=plan.request._replace(first_row=None))
+                findings.append(Finding(plan, queries, plan.search(queries)))
+        lists = self._merged([finding.result.lists for finding in findings], queries, task)
+        if places is not None and merging and own is None:
+            return Chunk(start, lists, Repeats(start, places), findings)
+        lists = lists if places is None else lists.take(places)
+        lists = lists if own is None else without_own_row(lists, own)
+        return Chunk(start, lists, None, findings, places, own, task.request.allowed)
+
+    def _grouped_lists(self, queries: Tensor, task: Task, groups: Groups) -> NeighborLists:
+        by_part = []
+        for part in self._current_parts():
+            lists = None
+            for which, plan in self._grouping(part).plans(queries, groups, task):
+                found = plan.search(queries if which is None else take(queries, which)).lists
+                if which is None:
+                    lists = found
+                    continue
+                if lists is None:
+                    lists = NeighborLists.empty(queries.shape[0], task.request.k, self.device)
+                for whole, some in zip(lists, found, strict=True):
+                    whole[:, : some.shape[1]].index_copy_(0, which, some)
+            by_part += [] if lists is None else [lists]
+        return self._merged(by_part, queries, task)
+
+    def _merged(self, lists: list[NeighborLists], queries: Tensor, task: Task) -> NeighborLists:
+        k = task.request.k
+        if not lists:
+            return NeighborLists.empty(queries.shape[0], k, self.device)
+        return (lists[0] if len(lists) == 1 else merge(lists, k)).first(k)
+
+    def _within(self, queries: Tensor, task: Task, groups: Groups | None) -> RaggedLists:
+        count = queries.shape[0]
+        by_part = [RaggedLists.empty(count, self.device)]
+        for part in self._current_parts():
+            if groups is not None:
+                plans = list(self._grouping(part).plans(queries, groups, task))
+            else:
+                plans = [(None, plan)] if (plan := Plan.of(part, queries, task)) else []
+            if plans and plans[0][0] is None:
+                distinct, places = plans[0][1].distinct(queries)
+                found = plans[0][1].within(distinct)
+                by_part.append(found if places is None else found.take(places))
+            elif plans:
+                pieces = [plan.within(take(queries, which)) for which, plan in plans if which is not None]
+                answered = torch.cat([which for which, _ in plans if which is not None])
+                places = answered.new_full((count,), len(answered))  # an empty list, for those with no group
+                places[answered] = torch.arange(len(answered), device=self.device)
+                by_part.append(RaggedLists.joined([*pieces, RaggedLists.empty(1, self.device)]).take(places))
+        return ragged.merge(by_part)
+
+    def _grouping(self, part: Part) -> Grouping:
+        groups = self.groups
+        assert groups is not None
+        return self._groupings.get(part, lambda _: Grouping(part, groups))
+
+    def _current_parts(self) -> tuple[Part, ...]:
+        """All the rows. Those added since an index was built are searched apart, until a rebuild pays."""
         rows, parts = self.rows, self._parts
         count = rows.shape[0]
         if sum(part.count for part in parts) != count:
-            built = parts[0].count if parts else 0
-            if count - built > built // 8:
-                parts = (Engines(rows, self.metric),)
+            main = parts[0] if parts else None
+            if (
+                main
+                and (main.worth_keeping or main in self._groupings)
+                and count - main.count <= main.count // 8
+            ):
+                parts = (main, Part(self.metric.embed(rows[main.count :]), self.metric, main.count))
             else:
-                parts = (parts[0], Engines(rows[built:], self.metric))
+                parts = (Part(self.metric.embed(rows), self.metric),)
+                parts[0].served = (
+                    main.served // 2 if main and main.worth_keeping else main.served if main else 0
+                )
             self._parts = parts
         return parts
 
 
-def in_chunks(
-    answer: Callable[[int, int], Sequence[Tensor]], total: int, size: int, progress: Progress | None
-) -> Sequence[Tensor]:
-    """The tensors of `answer(start, stop)` for each chunk of `total` queries, joined."""
-    results: Sequence[Tensor] = ()
-    for start in range(0, total, size):
-        stop = min(start + size, total)
-        parts = answer(start, stop)
-        if total <= size:
-            results = parts
-        else:
-            results = results or [part.new_empty(total, *part.shape[1:]) for part in parts]
-            for result, part in zip(results, parts, strict=True):
-                result[start:stop] = part
-        if progress is not None:
-            progress(stop, total)
-    return results
-
-
-def in_cache(summary: Summary) -> Summary:
-    """`summary` of a few queries at a time on the CPU, so that it works in cache and on one thread."""
-
-    def piecewise(found: NeighborLists) -> Sequence[Tensor]:
-        count, k = found.rows.shape
-        if count * k <= _CACHED_CELLS or not found.rows.is_cpu:
-            return summary(found)
-        return in_chunks(
-            lambda start, stop: summary(NeighborLists(*(part[start:stop] for part in found))),
-            count,
-            max(64, _CACHED_CELLS // k),
-            None,
-        )
-
-    return piecewise
-
-
-def distances_and_rows(dtype: torch.dtype) -> Summary:
-    """The summary that a plain search returns."""
-    return lambda found: (cast(found.distances, dtype), found.rows)
+def take_rows(rows: Tensor, which: Tensor | slice) -> Tensor:
+    return rows[which] if isinstance(which, slice) else take(rows, which.to(rows.device))

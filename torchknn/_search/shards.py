@@ -3,7 +3,7 @@
 import pickle
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -11,12 +11,15 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from torchknn._core.ranking import NeighborLists, merge
+from torchknn._core.ranking import NeighborLists, merge, renumbered
+from torchknn._engines.interface import Request
 from torchknn._util.devices import check_device
 from torchknn._util.errors import Argument, InputError
-from torchknn._util.options import check_k, check_search_options
+from torchknn._util.options import check_k
 
-from .searcher import Searcher, SearchOptions, Summary, in_chunks
+from .chunks import Chunk
+from .options import SearchOptions
+from .searcher import Searcher
 
 _recent: deque[Any] = deque(maxlen=4)
 """The last collectives. If gloo's own thread were the one to free their tensors, it would need the GIL, and
@@ -94,33 +97,28 @@ class Shards:
         held = [dtype for count, dtype in zip(counts, dtypes, strict=True) if count]
         self.dtype = max(held or dtypes, key=lambda dtype: dtype.itemsize)
 
-    def search(
-        self, searcher: Searcher, queries: Tensor, k: int, options: SearchOptions, summary: Summary
-    ) -> Sequence[Tensor]:
+    def search(self, searcher: Searcher, queries: Tensor, k: int, options: SearchOptions) -> Iterator[Chunk]:
         """`Searcher.search` over all the shards. Only each rank's k best travel."""
-        ranks, device = self.ranks, searcher.rows.device
+        ranks, device, total = self.ranks, searcher.rows.device, len(queries)
         with ranks.together():
-            check_search_options(*options)
+            options.check()
             k = check_k(k, self.total)
         checksum = zlib.crc32(queries.cpu().numpy().data)
-        ranks.agree(k=k, metric=searcher.metric, queries=f"{len(queries)} rows with checksum {checksum:08x}")
-        if not len(queries):
-            return summary(NeighborLists.empty(0, k, device))
-        size = min(ranks.share(options.chunk_for(len(queries), k * ranks.size, searcher.rows)))
-
-        def answer(start: int, stop: int) -> Sequence[Tensor]:
-            best, most = NeighborLists.empty(stop - start, k, device), min(k, len(searcher.rows))
+        ranks.agree(k=k, metric=searcher.metric, queries=f"{total} rows with checksum {checksum:08x}")
+        if not total:
+            yield Chunk(0, NeighborLists.empty(0, k, device))
+        size = min(ranks.share(options.chunk_for(total, k * ranks.size, searcher.rows)))
+        for start in range(0, total, size):
+            some, most = queries[start : start + size], min(k, len(searcher.rows))
+            best = NeighborLists.empty(len(some), k, device)
             with ranks.together():
                 if most:
-                    own = searcher.search(
-                        queries[start:stop], most, SearchOptions(options.engine), lambda found: found
-                    )
-                    for part, values in zip(best, NeighborLists(*own).shifted(self.first), strict=True):
-                        part[:, :most] = values
+                    whole = SearchOptions(options.engine, size)
+                    (own,) = searcher.search(some, Request(most), whole, merge_repeats=False)
+                    best = own.lists._replace(rows=renumbered(own.lists.rows, self.first)).first(k)
             lists = zip(*(ranks.gather(part) for part in best), strict=True)
-            return summary(merge([NeighborLists(*parts) for parts in lists], k))
-
-        return in_chunks(answer, len(queries), size, self._reporting(options.progress))
+            yield Chunk(start, merge([NeighborLists(*parts) for parts in lists], k))
+            self._reporting(options.progress)(start + len(some), total)
 
     def of_neighbors(self, values: Tensor, found: NeighborLists) -> Tensor:
         """Each neighbour's value from the rank that has it, given one for each of this rank's rows."""

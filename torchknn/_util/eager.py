@@ -1,10 +1,13 @@
-"""Keeping `torch.compile` out of code that holds an index."""
+"""Telling torch's tracers apart, and keeping them out of code that holds an index."""
 
+import sys
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
 import torch
+
+from .errors import InputError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -14,8 +17,24 @@ def uncompiled(function: Function) -> Function:
 
     @wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
+        refuse_recording()
         if torch.compiler.is_compiling():
             return torch.compiler.disable(function)(*args, **kwargs)
         return function(*args, **kwargs)
 
     return cast(Function, wrapper)
+
+
+def is_transformed() -> bool:
+    """Whether the caller runs under `torch.vmap` or another transform of `torch.func`."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def refuse_recording() -> None:
+    """Stop `torch.jit.trace`, which would record one answer for good, and an export to ONNX."""
+    if torch.compiler.is_dynamo_compiling():
+        return
+    if torch._C._is_tracing() or (
+        torch.compiler.is_compiling() and "torch.onnx" in sys.modules and torch.onnx.is_in_onnx_export()
+    ):
+        raise InputError("torch.jit.trace and ONNX are not supported; use torch.export or torch.compile")

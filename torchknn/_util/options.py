@@ -7,8 +7,6 @@ from typing import Any
 
 from .errors import Argument, InputError, InputTypeError
 
-ENGINES = ("auto", "direct", "tree", "screen", "torch-screen", "triton")
-
 
 def check_choice(name: str, value: Any, choices: Collection[str | None]) -> None:
     """Refuse a value that is not among `choices`."""
@@ -47,15 +45,14 @@ def check_k(k: Any, rows: int, *, leave_one_out: bool = False) -> int:
     return count
 
 
-def check_search_options(engine: Any, chunk_size: Any, progress: Any) -> None:
-    """Check the options that every search and model takes."""
-    check_choice("engine", engine, ENGINES)
-    if chunk_size is not None:
-        check_count("chunk_size", chunk_size)
-    if progress is not None and not callable(progress):
-        raise InputTypeError(
-            Argument("progress"), f" must be a function of (done, total), or None; got {progress!r}"
-        )
+def check_distance(name: str, value: Any) -> float:
+    """Return a limit on distances as a float. It may be negative, as a distance is under `dot`."""
+    value = value.item() if getattr(value, "shape", None) == () else value
+    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
+        raise InputTypeError(Argument(name), f" must be a number; got {value!r}")
+    if math.isnan(value):
+        raise InputError(Argument(name), " must be a number; got NaN")
+    return float(value)
 
 
 def check_grid(name: str, values: Any, check: Callable[[Any], object] = lambda _: None) -> list[Any]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from torchknn._models.folds import stratified_folds
 from torchknn._models.tuning import Tuning, tune
-from torchknn._search.searcher import Progress
+from torchknn._search.options import Progress
 from torchknn._tables import limits
 from torchknn._tables.infer.examples import Examples
 from torchknn._tables.infer.queries import Queries, match_columns

@@ -61,8 +61,10 @@ def check_bounds(screen, kind, p, columns):
 
 
 def measured_pairs(monkeypatch):
-    counts, measure = [], selection.measure
-    monkeypatch.setattr(selection, "measure", lambda m, q, r: counts.append(len(r.rows)) or measure(m, q, r))
+    counts, measure = [], selection.TensorEngine._measure
+    monkeypatch.setattr(
+        selection.TensorEngine, "_measure", lambda *a: counts.append(len(a[-1])) or measure(*a)
+    )
     return counts
 
 

@@ -9,9 +9,10 @@ import torch
 from numba import types
 from torch import Tensor
 
-from torchknn._core import metric as formulas
-from torchknn._core.arithmetic import LANES, log2, rounded_key
-from torchknn._core.metric import Kind, Metric, Powers
+from torchknn._core import formulas
+from torchknn._core.arithmetic import LANES, log2, rounded_key, signed_key
+from torchknn._core.formulas import Powers
+from torchknn._core.metric import Kind, Metric
 from torchknn._engines.compiled.codegen.jit import inline, kernel, outlined
 from torchknn._engines.compiled.codegen.simd import Value, Variable, choose, constant, loop, when
 from torchknn._util.threads import parallel_for
@@ -34,7 +35,7 @@ class Rows(NamedTuple):
         array = rows.numpy()
         count, columns = array.shape
         plain = Rows(array.ravel().view(np.uint8), columns, array.itemsize, False, _NO_SCALES)
-        if metric.kind != Kind.COSINE:
+        if not metric.unit_length:
             return plain
         scales = np.empty(count)
         parallel_for(
@@ -97,8 +98,9 @@ def prefetch(rows: Any, row: Value) -> None:
 def reach(space: Any, distance: Value) -> Value:
     """`Metric.reach`."""
     return choose(
-        (space.kind == Kind.COSINE, lambda: formulas.reach(distance, space.slack, True)),
-        (None, lambda: formulas.reach(distance, space.slack, False)),
+        (space.kind == Kind.COSINE, lambda: formulas.cosine_reach(distance, space.slack)),
+        (space.kind == Kind.HAVERSINE, lambda: formulas.haversine_reach(distance, space.slack)),
+        (None, lambda: formulas.minkowski_reach(distance, space.slack)),
     )
 
 
@@ -136,6 +138,17 @@ def _measure(space: Any, queries: Any, query: Value, rows: Any, row: Value) -> t
         squares = _ordered(lambda *block: _square(u(*block) * first - v(*block) * second), columns)
         return formulas.cosine_from(squares, (first == 0) | (second == 0))
 
+    def dot() -> tuple[Value, Value]:
+        u, v = reader(queries, query), reader(rows, row)
+        distance = -_ordered(lambda *block: u(*block) * v(*block), columns)
+        return signed_key(distance), distance
+
+    def haversine() -> Value:
+        places = (
+            (read(3, 0, None), read(4, 0, None)) for read in (reader(queries, query), reader(rows, row))
+        )
+        return formulas.haversine_from(*places)
+
     def by_largest() -> tuple[Value, ...]:
         largest = _ordered(sizes, columns, Value.maximum)
         return choose(
@@ -147,6 +160,8 @@ def _measure(space: Any, queries: Any, query: Value, rows: Any, row: Value) -> t
         (space.kind == Kind.EUCLIDEAN, lambda: _keyed(_euclidean(differences, columns))),
         (space.kind == Kind.MANHATTAN, lambda: _keyed(_ordered(sizes, columns))),
         (space.kind == Kind.COSINE, lambda: _keyed(cosine())),
+        (space.kind == Kind.DOT, dot),
+        (space.kind == Kind.HAVERSINE, lambda: _keyed(haversine())),
         (None, by_largest),
     )
 

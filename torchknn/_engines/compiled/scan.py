@@ -6,8 +6,9 @@ import numpy as np
 from torch import Tensor
 
 from torchknn._core.metric import Metric
-from torchknn._core.ranking import NeighborLists, merge
+from torchknn._core.ranking import merge
 from torchknn._engines.compiled.codegen.jit import aligned, kernel
+from torchknn._engines.interface import Request, Result
 from torchknn._util.threads import even_step, parallel_for
 
 from .best import Results, clear, list_size, offer, write_out
@@ -25,7 +26,8 @@ class ScanEngine:
         self.metric, self.count = metric, len(rows)
         self.searched = Searched(Space.of(metric, rows.shape[1]), Rows.of(rows, metric), NO_COPIES)
 
-    def search(self, queries: Tensor, k: int) -> NeighborLists:
+    def search(self, queries: Tensor, request: Request) -> Result:
+        k = request.k
         points, (total, columns) = Rows.of(queries, self.metric), queries.shape
         width = columns + 32
         # Long runs of rows go to different threads; so do the queries, when one run is all there is.
@@ -43,7 +45,7 @@ class ScanEngine:
         work = min(run, self.count) * width
         least, most = max(1, _SHARED_VALUES // work), max(1, _TASK_VALUES // work)
         parallel_for(task, total * len(lists), even_step(total * len(lists), least, most))
-        return lists[0].found() if len(lists) == 1 else merge([part.found() for part in lists], k)
+        return Result(lists[0].found() if len(lists) == 1 else merge([part.found() for part in lists], k))
 
 
 @kernel

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from torchknn._core.metric import Metric, Points, measure
+from torchknn._core.metric import Metric, Points
 from torchknn._core.ranking import NeighborLists, merge, merge_pairs
+from torchknn._engines.interface import Request, Result
 from torchknn._util.devices import batch_elements, working_bytes
 
 from .copies import first_copies
@@ -86,11 +87,12 @@ class TensorEngine:
         """Build the source of bounds."""
         raise NotImplementedError
 
-    def search(self, queries: Tensor, k: int) -> NeighborLists:
+    def search(self, queries: Tensor, request: Request) -> Result:
+        k = request.k
         _, kept, points, screen = self._build(k)
         parts = self._in_blocks(points, screen, queries, k)
         found = parts[0] if len(parts) == 1 else NeighborLists(*map(torch.cat, zip(*parts, strict=True)))
-        return found if kept is None else found._replace(rows=kept[found.rows])
+        return Result(found if kept is None else found._replace(rows=kept[found.rows]))
 
     def _in_blocks(self, points: Points, screen: Screen, queries: Tensor, k: int) -> list[NeighborLists]:
         count, columns = points.rows.shape
@@ -152,12 +154,12 @@ class TensorEngine:
     def _measure(self, queries: Points, owners: Tensor, points: Points, rows: Tensor) -> NeighborLists:
         step = max(1, batch_elements(rows.device) // points.rows.shape[1])
         if len(rows) <= step:
-            return NeighborLists(*measure(self.metric, queries.take(owners), points.take(rows)), rows)
+            return NeighborLists(*self.metric.measure(queries.take(owners), points.take(rows)), rows)
         found = NeighborLists(torch.empty_like(rows), torch.empty_like(rows, dtype=torch.float64), rows)
         for start in range(0, len(rows), step):
             part = slice(start, start + step)
             pairs = queries.take(owners[part]), points.take(rows[part])
-            found.keys[part], found.distances[part] = measure(self.metric, *pairs)
+            found.keys[part], found.distances[part] = self.metric.measure(*pairs)
         return found
 
 

@@ -148,7 +148,7 @@ def _rebuild(argument: Any, replace: Callable[[Any], Any]) -> Any:
 @cache
 def _sources_digest() -> str:
     compiled = Path(__file__).parents[1]
-    shared = ("../costs.py", "../../_core/arithmetic.py", "../../_core/metric.py", "../../_core/ranking.py")
+    shared = [f"../../_core/{name}.py" for name in ("arithmetic", "formulas", "metric", "ranking")]
     sources = [*sorted(compiled.rglob("*.py")), *(compiled / name for name in shared)]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 

@@ -12,11 +12,11 @@ import numpy as np
 from torch import Tensor
 
 from torchknn._core.metric import Metric
-from torchknn._core.ranking import NeighborLists
 from torchknn._engines.compiled.best import Results, list_size
 from torchknn._engines.compiled.copies import searched_rows
+from torchknn._engines.compiled.costs import BETWEEN_PAUSES, measure_nanoseconds
 from torchknn._engines.compiled.measure import Rows
-from torchknn._engines.costs import BETWEEN_PAUSES, measure_nanoseconds
+from torchknn._engines.interface import Request, Result
 from torchknn._util.threads import Once, even_step, parallel_for
 
 from . import ladder
@@ -37,7 +37,8 @@ class ScreenEngine:
         self.rungs = ladder.rungs(metric, rows.shape[1])
         self._screens = Once[ladder.Rung, Screen | None]()
 
-    def search(self, queries: Tensor, k: int) -> NeighborLists:
+    def search(self, queries: Tensor, request: Request) -> Result:
+        k = request.k
         points, results = Rows.of(queries, self.metric), Results.empty(len(queries), k)
         # Copies fill the best places in bunches, which makes guesses fail.
         left, guessing = np.arange(len(queries)), len(self.order) > 0.8 * len(self.rows)
@@ -52,7 +53,7 @@ class ScreenEngine:
                     continue
             self.rungs = [other for other in self.rungs if other in above or other == self.rungs[-1]]
             self._screens.forget(rung)
-        return results.found()
+        return Result(results.found())
 
     def _worthwhile(self, queries: int) -> list[ladder.Rung]:
         """The ladder, without a projection that so few queries would not repay."""

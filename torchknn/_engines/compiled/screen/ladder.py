@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchknn._core.metric import Kind, Metric
+from torchknn._core.metric import Metric
 from torchknn._engines.compiled.measure import Rows
 from torchknn._engines.sampling import CLAMP, Frame, sample_coordinates
 from torchknn._util.threads import even_step, parallel_for
@@ -84,7 +84,7 @@ def _coding(rung: Rung, rows: Tensor, metric: Metric) -> Coding | None:
     if rung.product == Product.FLOAT_POWERS:
         return Coding.of(rung.product, *Frame.of(rows, metric), 2.0**12)
     # Differences of float32 values lose nothing to a large offset, and would lose something to centring.
-    centred = rung.product <= Product.FLOAT_DOT or rows.dtype == torch.float64 or metric.kind == Kind.COSINE
+    centred = rung.product <= Product.FLOAT_DOT or rows.dtype == torch.float64 or metric.unit_length
     frame = Frame.of(rows, metric, centred=centred)
     axes = principal_axes(rows, metric, frame) if rung.projected else None
     return None if rung.projected and axes is None else Coding.of(rung.product, *frame, CLAMP, axes)

@@ -1,5 +1,6 @@
 """The tree engine, for few columns on the CPU: tree_build.py makes the tree, and tree_walk.py searches it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -12,6 +13,7 @@ from torchknn._engines.compiled.best import Results
 from torchknn._engines.compiled.codegen.jit import NO_ROWS
 from torchknn._engines.compiled.copies import searched_rows
 from torchknn._engines.compiled.measure import Rows
+from torchknn._engines.interface import Request, Result
 from torchknn._util.threads import even_step, parallel_for
 
 from . import shortlist
@@ -34,8 +36,16 @@ class TreeEngine:
         self.norm = Norm.of(metric, columns)
         self._spare: list[tuple[int, Scratch]] = []
 
-    def search(self, queries: Tensor, k: int) -> NeighborLists:
-        return self.search_costing(queries, k)[0]
+    def search(self, queries: Tensor, request: Request) -> Result:
+        return Result(self.search_costing(queries, request.k)[0])
+
+    def try_out(self, queries: Tensor, request: Request, rival: float) -> float:
+        for size in (2, 16):
+            some = queries[:: math.ceil(len(queries) / size)].contiguous()
+            cost = self.search_costing(some, request.k)[1] / len(some)
+            if cost > 4 * rival:
+                break
+        return cost
 
     def search_costing(self, queries: Tensor, k: int) -> tuple[NeighborLists, float]:
         """The answer, and what its work comes to in the nanoseconds of `costs`."""

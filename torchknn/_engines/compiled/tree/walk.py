@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numba import types
 
-from torchknn._core.metric import COSINE_FLOOR, Kind, Metric
+from torchknn._core.metric import Kind, Metric
 from torchknn._core.ranking import EMPTY_SLOT
 from torchknn._engines.compiled.best import (
     Results,
@@ -27,8 +27,8 @@ from torchknn._engines.compiled.best import (
 from torchknn._engines.compiled.codegen.jit import aligned, inline, kernel, lowest_bit, part
 from torchknn._engines.compiled.codegen.simd import Value, Variable, choose, constant, first_lanes, loop
 from torchknn._engines.compiled.copies import Searched
+from torchknn._engines.compiled.costs import BETWEEN_PAUSES, TREE_STEP, measure_nanoseconds
 from torchknn._engines.compiled.measure import Rows, coordinate, prefetch, reach
-from torchknn._engines.costs import BETWEEN_PAUSES, TREE_STEP, measure_nanoseconds
 
 from . import shortlist
 from .build import FAN, LEAF, SIZE_BITS, Tree
@@ -51,7 +51,7 @@ class Norm(NamedTuple):
         leeway = (
             metric.stretch(pruning.p, columns) * pruning.stretch(metric.p, columns) * metric.slack(columns)
         )
-        floor = 4 * COSINE_FLOOR if metric.kind == Kind.COSINE else 1e-300
+        floor = metric.squared_noise
         squared = pruning.kind == Kind.EUCLIDEAN
         return Norm(
             int(pruning.kind),

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from torchknn._core.metric import Kind, Metric, Points
+from torchknn._core.metric import Metric, Points
 from torchknn._engines.sampling import CLAMP, Frame
 
 from .coding import Coded, CodedScreen, rounded_up
@@ -23,7 +23,7 @@ class Differences(CodedScreen):
         self.clamp = 2.0**12 if self.total == "POWERS" else CLAMP  # so that the totals stay finite
         self.power = min(metric.p, 1.0)
         # Differences of float32 values lose nothing to a large offset, and would lose something to centring.
-        centred = points.rows.dtype == torch.float64 or metric.kind == Kind.COSINE or self.total == "POWERS"
+        centred = points.rows.dtype == torch.float64 or metric.unit_length or self.total == "POWERS"
         super().__init__(points, metric, Frame.of(points.rows, metric, centred=centred))
 
     def bytes_per_pair(self, group: int) -> float:

@@ -1,0 +1,24 @@
+"""What the steps of the compiled engines take, in rough nanoseconds on one core."""
+
+from torchknn._core.metric import Kind, Metric
+from torchknn._engines.declaration import Job
+
+BETWEEN_PAUSES = 5e7
+"""How long a kernel runs before it returns to Python, where Ctrl-C can stop it."""
+TREE_STEP = 3.7
+"""One column of a node or a leaf that a walk of the tree visits."""
+
+
+def measure_nanoseconds(metric: Metric, columns: int) -> float:
+    """Measuring one pair exactly."""
+    return {Kind.GENERAL: 40 + 2.5 * columns, Kind.HAVERSINE: 80}.get(metric.kind, 12 + 0.15 * columns)
+
+
+def insert_nanoseconds(k: int) -> float:
+    """A sorted list moves half its entries."""
+    return 8 + k / 12
+
+
+def fits_kernels(job: Job) -> bool:
+    """Kernels take dense rows, and count rows and columns in 32 bits."""
+    return not job.sparse and job.rows < 2**31 and job.columns < 2**20

@@ -1,0 +1,181 @@
+"""What a search yields, and how the results made from it are put together.
+
+results = Results(len(queries), queries.device)
+for chunk in searcher.search(queries, Request(k), options):
+    results.add(chunk, chunk.lists.distances, chunk.lists.rows)
+distances, rows = results.tensors
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchknn._core.ragged import entries
+from torchknn._core.ranking import EMPTY_SLOT, NeighborLists
+from torchknn._engines.interface import Result
+from torchknn._util.one_thread import take
+
+from .plan import Plan, TiedRows
+
+_CACHED_CELLS = 1 << 15
+
+
+class Finding(NamedTuple):
+    """What one part of the rows gave for some queries."""
+
+    plan: Plan
+    queries: Tensor
+    result: Result
+
+
+class Repeats(NamedTuple):
+    """Query `start + i` has the answer of list `start + places[i]`."""
+
+    start: int
+    places: Tensor
+
+
+class Chunk(NamedTuple):
+    """The neighbours of some queries. Anything made from a list must depend on that list alone.
+
+    List i answers query `start + i`, unless equal queries were merged: then the lists of the distinct ones
+    come first, and the last chunk of those has the `repeats`.
+    """
+
+    start: int
+    lists: NeighborLists
+    repeats: Repeats | None = None
+    findings: Sequence[Finding] = ()
+    sources: Tensor | None = None  # each list's query in the findings, if that is not its own place
+    own: Tensor | None = None  # the row that each list leaves out
+    allowed: Tensor | None = None
+
+    def tied_rows(self, keys: Tensor | None = None) -> Iterator[TiedRows]:
+        """The rows tied at the lists' last places, in batches of bounded size; it needs `Request.tie_room`.
+
+        A list gets either all its tied rows, the listed ones too, or none, and then none is unlisted.
+        With (lists,) `keys`, at most the last ones, every list gets all the rows that have its key.
+        """
+        # One engine says by itself whether a list holds its ties. Lists that were merged or cut cannot.
+        from_several = keys is not None or len(self.findings) > 1
+        every_list = from_several or self.own is not None
+        for finding in self.findings:
+            lists, ties = finding.result
+            assert ties is not None
+            counts = ties.counts if self.sources is None else take(ties.counts, self.sources)
+            if not every_list and not bool(counts.any()):
+                return
+            sources = (
+                torch.arange(len(counts), device=counts.device) if self.sources is None else self.sources
+            )
+            keys = self.lists.keys[:, -1].contiguous() if keys is None else keys
+            last = take(lists.keys[:, -1], sources)
+            beyond = (counts > 0) & (last == keys) & (keys != EMPTY_SLOT)
+            owners = beyond.nonzero()[:, 0]
+            for tied in finding.plan.tied_rows(finding.queries, ties, take(sources, owners), owners):
+                yield from self._without_own(tied)
+            if every_list:
+                wanted = ~beyond & (keys != EMPTY_SLOT)
+                if not from_several:  # one entry was dropped, so a tie can be hidden only at the very end
+                    wanted &= last == keys
+                    wanted &= take(lists.rows[:, -1], sources) != self.lists.rows[:, -1]
+                yield from self._without_own(_listed(lists, sources, keys, wanted.nonzero()[:, 0]))
+
+    def piece(self, start: int, stop: int) -> "Chunk":
+        """The chunk of these lists alone."""
+        some, count = slice(start, stop), self.lists.keys.shape[0]
+        stop = min(stop, count)
+        return self._replace(
+            start=self.start + start,
+            lists=self.lists.take(some),
+            repeats=self.repeats if stop == count else None,
+            sources=torch.arange(start, stop, device="cpu") if self.sources is None else self.sources[some],
+            own=None if self.own is None else self.own[some],
+        )
+
+    def _without_own(self, tied: TiedRows) -> Iterator[TiedRows]:
+        if not len(tied.rows):
+            return
+        if self.own is None:
+            yield tied
+            return
+        own = take(self.own, tied.queries)
+        if tied.copies is None:
+            others = tied.rows != own
+            yield TiedRows(tied.queries[others], tied.rows[others])
+            return
+        yield tied
+        numbers, last = tied.numbers, len(tied.copies.group) - 1
+        places = (own - numbers if isinstance(numbers, int) else torch.searchsorted(numbers, own)).clamp_(
+            0, last
+        )
+        member = (places + numbers if isinstance(numbers, int) else take(numbers, places)) == own
+        member &= take(tied.copies.group, places) == tied.rows
+        if self.allowed is not None:
+            member &= take(self.allowed, own)
+        yield TiedRows(tied.queries[member], own[member], sign=-1)
+
+
+def _listed(lists: NeighborLists, sources: Tensor, keys: Tensor, owners: Tensor) -> TiedRows:
+    """The entries of the lists `sources[owners]` that have the `keys[owners]`."""
+    which, wanted = take(sources, owners), take(keys, owners)[:, None]
+    ordered = take(lists.keys, which)
+    first, stop = (torch.searchsorted(ordered, wanted, right=right)[:, 0] for right in (False, True))
+    pairs, places = entries(stop - first)
+    cells = take(which * ordered.shape[1] + first, pairs) + places
+    return TiedRows(take(owners, pairs), take(lists.rows.flatten(), cells))
+
+
+def in_pieces(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
+    """On the CPU, chunks small enough that a vote on them works in cache and on one thread."""
+    for chunk in chunks:
+        count, k = chunk.lists.keys.shape
+        step = max(64, _CACHED_CELLS // k)
+        if count <= step or not chunk.lists.keys.is_cpu:
+            yield chunk
+        else:
+            yield from (chunk.piece(start, start + step) for start in range(0, count, step))
+
+
+class Results:
+    """Tensors with a row for each of `total` queries, on `device`, filled in a chunk at a time."""
+
+    def __init__(self, total: int, device: torch.device) -> None:
+        self.total, self.device = total, device
+        self._tensors: list[Tensor] = []
+        self._tracked: dict[int, list[Tensor]] = {}  # autograd would copy a whole result for each write
+
+    def add(self, chunk: Chunk, *parts: Tensor) -> None:
+        """Take tensors that have a row for each of the chunk's lists. They may be kept, not copied."""
+        count, repeats = parts[0].shape[0], chunk.repeats
+        if repeats is not None and repeats.start == chunk.start:
+            parts, count, repeats = (
+                tuple(take(part, repeats.places) for part in parts),
+                len(repeats.places),
+                None,
+            )
+        if count == self.total:
+            self._tensors = [part if part.device == self.device else part.to(self.device) for part in parts]
+            return
+        if not self._tensors:
+            self._tensors = [
+                part.new_empty(self.total, *part.shape[1:], device=self.device) for part in parts
+            ]
+        for number, (tensor, part) in enumerate(zip(self._tensors, parts, strict=True)):
+            if part.requires_grad:
+                self._tracked.setdefault(number, []).append(part.to(self.device))
+                continue
+            tensor[chunk.start : chunk.start + count] = part
+            if repeats is not None:
+                merged = tensor[repeats.start : repeats.start + len(repeats.places)]
+                merged.copy_(take(merged, repeats.places))
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        """The results. Gradients flow through them if the search merged no queries."""
+        tracked = self._tracked
+        return [
+            torch.cat(tracked[at]) if at in tracked else tensor for at, tensor in enumerate(self._tensors)
+        ]

@@ -1,0 +1,154 @@
+"""Searches in which a query sees only its own group of rows.
+
+Small groups all go to one engine in one call, each query with the span of its rows. A group that repays an
+index of its own gets one.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchknn._engines import choice
+from torchknn._engines.choice import COMPILER
+from torchknn._engines.declaration import Declaration
+from torchknn._engines.interface import Request, Spans
+from torchknn._util.one_thread import take
+from torchknn._util.threads import Once
+
+from .part import Part, Task
+from .plan import Plan
+
+_APART_NANOSECONDS = {"cpu": 1.5e5, "cuda": 1e6}
+"""What a search of its own costs a group, besides the engine's work."""
+_INDEXED_FROM = 256
+
+
+class Runs(NamedTuple):
+    """The groups of a dense batch: item i is in group `(start + i) // length`."""
+
+    length: int
+    start: int = 0
+
+    def groups(self, count: int, device: torch.device) -> Tensor:
+        return torch.arange(self.start, self.start + count, device=device) // self.length
+
+
+Groups = Tensor | Runs
+
+
+def some_groups(groups: Groups | None, which: Tensor | slice) -> Groups | None:
+    """The groups of some of the items."""
+    if not isinstance(groups, Runs):
+        return None if groups is None else groups[which]
+    if isinstance(which, slice):
+        return Runs(groups.length, groups.start + which.start)
+    return (which + groups.start) // groups.length
+
+
+class Grouping:
+    """A part's rows by group."""
+
+    def __init__(self, part: Part, groups: Groups) -> None:
+        self.part, self.order = part, None
+        self.length = groups.length if isinstance(groups, Runs) else None
+        if not isinstance(groups, Runs):
+            self.ordered, self.order = _sorted(part.own(groups))
+        self._apart = Once[tuple[int, int], Part]()
+        self._served: dict[int, int] = {}
+
+    def plans(self, queries: Tensor, groups: Groups, task: Task) -> Iterator[tuple[Tensor | None, Plan]]:
+        """The queries, or None for all in order, that each plan answers. The rest can find no row."""
+        count = queries.shape[0]
+        if isinstance(groups, Runs):
+            if plan := self._dense(groups, count, task):
+                yield None, plan
+                return
+            groups = groups.groups(count, queries.device)
+        groups, positions = _sorted(groups.to(queries.device))
+        spans, shared = self._spans(groups), torch.ones(count, dtype=torch.bool, device=queries.device)
+        lengths = spans.stop - spans.first
+        asked = groups.unique_consecutive(return_counts=True)[1]
+        starts = asked.cumsum(0) - asked
+        table = torch.stack([starts, asked, spans.first[starts], lengths[starts]], 1).cpu()
+        table = table[table[:, 3] > 0]
+        if not len(table):
+            return
+        engine = self._spanning(int(table[:, 1] @ table[:, 3]) // count + 1, count, task)
+        indexed = table if engine is None else table[(table[:, 3] >= _INDEXED_FROM) & (task.engine == "auto")]
+        positions_or_all = torch.arange(count, device=queries.device) if positions is None else positions
+        for start, number, first, length in indexed.tolist():
+            served = self._served[first] = self._served.get(first, 0) + number
+            if engine is None or self._repays_index(length, served, task, (first, length) in self._apart):
+                shared[start : start + number], some = False, positions_or_all[start : start + number]
+                if plan := self._plan_apart(first, length, take(queries, some), task):
+                    yield some, plan
+        which = (shared & (lengths > 0)).nonzero()[:, 0]
+        if engine is not None and len(which):
+            spans = spans._replace(longest=int(lengths[which].max()))
+            if len(which) < count:
+                spans, positions = spans.take(which), positions_or_all[which]
+            yield positions, self._plan_together(engine, spans, task)
+
+    def _dense(self, groups: Runs, count: int, task: Task) -> Plan | None:
+        """One plan for a dense batch, made without a look at any tensor; None if its clouds go apart."""
+        assert self.length is not None
+        engine = self._spanning(self.length, count, task)
+        if engine is None or (task.engine == "auto" and self._repays_index(self.length, groups.length, task)):
+            return None
+        spans = self._spans(groups.groups(count, self.part.device))._replace(longest=self.length)
+        if not (groups.start % groups.length or count % groups.length):
+            spans = spans._replace(even=(groups.start // groups.length * self.length, groups.length))
+        return self._plan_together(engine, spans, task)
+
+    def _spans(self, groups: Tensor) -> Spans:
+        if self.length is not None:
+            first = groups * self.length
+            return Spans(first, first + self.length, None, 0)
+        first, stop = (torch.searchsorted(self.ordered, groups, right=right) for right in (False, True))
+        return Spans(first, stop, self.order, 0)
+
+    def _spanning(self, rows: int, queries: int, task: Task) -> Declaration | None:
+        """The engine for queries that each see about so many rows, if there is one."""
+        job = self.part.job(queries, task.request.k, rows, spans=True)
+        if named := choice.named(task.engine, job):
+            return named if named.spans else None
+        offers = self.part.offers(job)
+        if offers and job.device.type == "cpu":
+            COMPILER.note(offers[0], queries)
+        return offers[0].engine if offers else None
+
+    def _repays_index(self, rows: int, queries: int, task: Task, built: bool = False) -> bool:
+        if built or rows < _INDEXED_FROM:
+            return built
+        rough = rows >> (spare := rows.bit_length() - 4) << spare  # so that like groups share one estimate
+        together, apart = (
+            self.part.offers(self.part.job(queries, task.request.k, rough, spans=spans), fresh=True)
+            for spans in (True, False)
+        )
+        sure = [offer.nanoseconds for offer in apart if not offer.cost.hopeful]
+        shared = min((offer.cost.query * queries for offer in together), default=torch.inf)
+        return bool(sure) and sure[0] + _APART_NANOSECONDS[self.part.device.type] < shared
+
+    def _plan_together(self, engine: Declaration, spans: Spans, task: Task) -> Plan:
+        request = task.request
+        allowed = None if request.allowed is None else self.part.own(request.allowed)
+        return Plan(
+            self.part, engine, Request(min(request.k, spans.longest), request.max_distance, allowed, spans)
+        )
+
+    def _plan_apart(self, first: int, length: int, queries: Tensor, task: Task) -> Plan | None:
+        span = slice(first, first + length)
+        part = self._apart.get(
+            (first, length), lambda _: self.part.subset(span if self.order is None else self.order[span])
+        )
+        return Plan.of(part, queries, Task(task.request._replace(first_row=None), task.engine, len(queries)))
+
+
+def _sorted(groups: Tensor) -> tuple[Tensor, Tensor | None]:
+    """The groups in order, and where each came from unless they were in order already."""
+    if bool((groups[1:] >= groups[:-1]).all()):
+        return groups.contiguous(), None
+    ordered, order = groups.sort(stable=True)
+    return ordered, order

@@ -1,0 +1,252 @@
+"""A user's references, and the two questions that they answer. `knn`, `radius` and the index front this."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchknn._core import gradient
+from torchknn._core.inputs import (
+    as_numbers,
+    as_queries,
+    as_rows,
+    check_columns,
+    column_names,
+    device_of,
+    match_columns,
+    result_dtype,
+)
+from torchknn._core.metric import Metric
+from torchknn._core.ragged import entries
+from torchknn._engines.interface import Request
+from torchknn._util.devices import check_device, move
+from torchknn._util.errors import Argument, InputError
+from torchknn._util.options import check_k
+
+from .filters import as_groups, as_mask, check_grouped
+from .groups import Groups, Runs
+from .neighbors import (
+    Neighbors,
+    RadiusNeighbors,
+    as_ids_of,
+    like_queries,
+    neighbors_from,
+    radius_neighbors_from,
+)
+from .options import SearchOptions
+from .radius import within
+from .row_set import RowSet
+from .searcher import Own
+
+FORMAT_VERSION = 2
+
+
+class Question(NamedTuple):
+    """What a user asks, unchecked. `k` is None for a radius."""
+
+    queries: Any
+    k: Any
+    max_distance: Any
+    mask: Any
+    query_groups: Any
+
+
+class Checked(NamedTuple):
+    """A question in the searcher's terms, and what its result must look like."""
+
+    queries: Tensor | Own
+    request: Request
+    groups: Groups | None
+    batch: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device
+
+
+class References(NamedTuple):
+    """`clouds` is the number of separate searches, if the references were (clouds, rows, columns)."""
+
+    rows: RowSet
+    metric: Metric
+    names: list[Any] | None
+    clouds: int | None = None
+
+    @staticmethod
+    def of(
+        references: Any,
+        metric: Metric,
+        device: Any,
+        *,
+        copy: bool,
+        ids: Any = None,
+        groups: Any = None,
+        name: str = "references",
+    ) -> "References":
+        """Check a user's references, and put them on their device."""
+        target = check_device(device_of(references) if device is None else device)
+        if not _is_batch(references):
+            rows = move(as_rows(name, references, copy=copy), target)
+            fields = (
+                None if groups is None else {"groups": as_groups("groups", groups, rows.shape[:1], target)}
+            )
+            made = References(RowSet(rows, fields, ids, borrowed=not copy), metric, column_names(references))
+        elif ids is not None or groups is not None:
+            given = Argument("ids" if groups is None else "groups")
+            raise InputError(given, " needs 2-D references; these are (clouds, rows, columns)")
+        else:
+            values = as_numbers(name, references, copy=copy)
+            rows = move(
+                as_rows(name, values.flatten(0, 1)) if not values.numel() else values.flatten(0, 1), target
+            )
+            made = References(
+                RowSet(rows, borrowed=not copy, cloud=values.shape[1]), metric, None, len(values)
+            )
+        made.rows.searcher(metric)  # which checks the rows, now and as they are added
+        return made
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return References.from_state, self.state()
+
+    def extended(self, rows: Any, ids: Any, groups: Any) -> "References":
+        """These references followed by a user's further rows."""
+        known = self._editable()
+        more = as_rows("rows", match_columns("rows", rows, self.names))
+        check_columns("rows", more.shape, known.rows.shape[1])
+        fields = (
+            {} if groups is None else {"groups": as_groups("groups", groups, more.shape[:1], known.device)}
+        )
+        if fields and not known.rows.shape[0]:
+            known = known.replaced(groups=fields["groups"][:0])
+        elif bool(fields) != (known.field("groups") is not None):
+            needed = (
+                "cannot be given, as the rows have none" if fields else "is needed, as the rows have them"
+            )
+            raise InputError(Argument("groups"), f" {needed}")
+        known.searcher(self.metric)  # which checks the rows
+        return self._replace(rows=known.extended(more, fields, ids))
+
+    def without(self, ids: Any) -> "References":
+        return self._replace(rows=self._editable().without(ids))
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """What is saved: a header that JSON can hold, and tensors."""
+        options = {"metric": self.metric.name, "p": "inf" if self.metric.p == math.inf else self.metric.p}
+        header = {"version": FORMAT_VERSION, "kind": "index", "options": options, "names": self.names}
+        clouds = None if self.clouds is None else [self.clouds, self.rows.cloud]
+        return header | {"next_id": self.rows.next_id, "clouds": clouds}, self.rows.tensors()
+
+    @staticmethod
+    def from_state(header: dict[str, Any], tensors: dict[str, Tensor], device: Any = None) -> "References":
+        """The inverse of `state`, sharing the tensors' memory."""
+        metric, rows = (
+            Metric.named(header["options"]["metric"], float(header["options"]["p"])),
+            tensors["rows"],
+        )
+        rows = rows if header["clouds"] is None else rows.view(*header["clouds"], rows.shape[1])
+        made = References.of(
+            rows, metric, device, copy=False, ids=tensors.get("ids"), groups=tensors.get("groups")
+        )
+        made.rows.borrowed, made.rows.next_id = False, max(made.rows.next_id, header["next_id"])
+        return made._replace(names=header["names"])
+
+    def nearest(self, question: Question, options: SearchOptions, source: Any = None) -> Neighbors:
+        """The k nearest. Gradients flow to the queries, and to `source`: the references as given."""
+        asked, rows = self.checked(question), self.rows
+        request, searcher = asked.request, rows.searcher(self.metric)
+        filtered = question.mask is not None or request.max_distance < math.inf or searcher.groups is not None
+        if (
+            (rows.cloud is not None or not filtered)
+            and question.mask is None
+            and request.max_distance == math.inf
+        ):
+            each = len(rows) if rows.cloud is None else rows.cloud
+            check_k(request.k, each, leave_one_out=question.queries is None)
+            filtered = False
+        chunks = searcher.search(asked.queries, request, options, asked.groups)
+        total = searcher.count(asked.queries)
+        distances, positions = neighbors_from(chunks, total, asked.dtype, asked.device, filtered)
+        distances = self._differentiable(distances, positions, None, question, asked, source)
+        indices = self._indices(positions) if rows.cloud is None else self._in_clouds(positions, filtered)
+        return Neighbors(like_queries(distances, asked.batch), like_queries(indices, asked.batch))
+
+    def within(self, question: Question, options: SearchOptions, source: Any = None) -> RadiusNeighbors:
+        """All the rows within the question's distance, with gradients as in `nearest`."""
+        asked = self.checked(question, "r")
+        chunks = within(self.rows.searcher(self.metric), asked.queries, asked.request, options, asked.groups)
+        distances, positions, offsets = radius_neighbors_from(chunks, asked.dtype, asked.device)
+        distances = self._differentiable(distances, positions, offsets, question, asked, source)
+        indices = self._indices(positions) if self.rows.cloud is None else self._in_clouds(positions, False)
+        return RadiusNeighbors(distances, indices, offsets)
+
+    def checked(self, question: Question, limit_name: str = "max_distance") -> Checked:
+        rows, live = self.rows, self.rows.live
+        limit = self.metric.check_limit(limit_name, question.max_distance)
+        shape = (len(rows),) if self.clouds is None else (self.clouds, rows.cloud or 0)
+        allowed = live
+        if question.mask is not None:
+            mask = as_mask(question.mask, shape, rows.device)
+            allowed = mask if live is None else live.masked_scatter(live, mask)
+        request, groups = Request(question.k, limit, allowed), rows.field("groups")
+        if question.queries is None:
+            if question.query_groups is not None:
+                raise InputError(Argument("query_groups"), " needs queries; each row is in its own group")
+            own = Own(None if live is None else live.nonzero()[:, 0])
+            own_groups = rows.searcher(self.metric).groups if groups is None or live is None else groups[live]
+            return Checked(own, request, own_groups, shape, result_dtype(rows.rows), rows.device)
+        queries = match_columns("queries", question.queries, self.names)
+        points, batch = as_queries("queries", queries, rows.rows.shape[1])
+        check_grouped(groups is not None, question.query_groups)
+        query_groups: Groups | None = None
+        if groups is not None:
+            query_groups = as_groups("query_groups", question.query_groups, batch, rows.device)
+        elif self.clouds is not None:
+            if batch[:1] != (self.clouds,):
+                wanted = f"({self.clouds}, queries, columns), as the references are {self.clouds} clouds"
+                found = (*batch, points.shape[1])
+                raise InputError(Argument("queries"), f" must have the shape {wanted}; got shape {found}")
+            query_groups = Runs(max(1, math.prod(batch[1:])))
+        return Checked(points, request, query_groups, batch, result_dtype(points, rows.rows), points.device)
+
+    def _editable(self) -> RowSet:
+        if self.clouds is not None:
+            raise InputError(
+                "a batch of clouds cannot be edited; give 2-D references with ", Argument("groups")
+            )
+        return self.rows
+
+    def _indices(self, positions: Tensor) -> Tensor:
+        return as_ids_of(positions, self.rows.ids)
+
+    def _in_clouds(self, positions: Tensor, short: bool) -> Tensor:
+        """Rows counted from the start of their own cloud."""
+        indices = positions % max(1, self.rows.cloud or 0)
+        return indices.masked_fill_(positions < 0, -1) if short else indices
+
+    def _differentiable(
+        self,
+        distances: Tensor,
+        positions: Tensor,
+        offsets: Tensor | None,
+        question: Question,
+        asked: Checked,
+        source: Any,
+    ) -> Tensor:
+        rows, points = self.rows.rows, asked.queries
+        if not gradient.needs_gradient(question.queries, source):
+            return distances
+        if isinstance(source, Tensor):
+            rows = source.reshape(rows.shape).to(rows.device)
+        if isinstance(points, Own):
+            points = rows
+        elif isinstance(question.queries, Tensor):
+            points = question.queries.reshape(points.shape)
+        owners = None if offsets is None else entries(offsets.diff())[0]
+        return gradient.attach(distances, positions, points, rows, self.metric.name, self.metric.p, owners)
+
+
+def _is_batch(references: Any) -> bool:
+    """Whether an array, or nested lists, have three dimensions."""
+    depth = 0
+    while isinstance(references, list | tuple) and references:
+        references, depth = references[0], depth + 1
+    return depth + len(getattr(references, "shape", ())) == 3

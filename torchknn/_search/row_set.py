@@ -1,0 +1,194 @@
+"""`RowSet`: the rows that an index or a model holds, with their ids and whatever else is known of each."""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchknn._core.growing import Growing
+from torchknn._core.metric import Metric
+from torchknn._core.scaling import Scaling
+from torchknn._util.devices import move, room_for
+from torchknn._util.errors import Argument, InputError
+from torchknn._util.one_thread import take
+
+from .groups import Runs
+from .ids import Directory, as_ids
+from .searcher import Searcher
+
+_RECENT_REMOVALS = 256
+
+
+class RowSet:
+    """Checked rows on one device. A set never changes: each edit gives a new one, so readers need no lock.
+
+    `fields` are tensors with an entry for each row, such as `groups` or `targets`. A removed row keeps its
+    position, hidden by `live`, until the removed are a quarter of all. What is derived (the scaled rows and
+    the engines) is made on first use, and is never saved or copied.
+
+    `borrowed` rows are the caller's own array, which is never copied. With a `cloud`, every so many rows
+    are one search of a dense batch.
+    """
+
+    def __init__(
+        self,
+        rows: Tensor,
+        fields: Mapping[str, Tensor] | None = None,
+        ids: Any = None,
+        *,
+        scaling: Scaling | None = None,
+        next_id: int = 0,
+        borrowed: bool = False,
+        cloud: int | None = None,
+    ) -> None:
+        self.scaling, self.borrowed, self.cloud, self.device = scaling, borrowed, cloud, rows.device
+        self._rows = Growing(rows)
+        self._fields = {name: Growing(values.to(rows.device)) for name, values in (fields or {}).items()}
+        given = None if ids is None else as_ids(ids, rows.shape[0])
+        self._ids = None if given is None else Growing(torch.from_numpy(given).to(rows.device))
+        self.next_id = max(next_id, rows.shape[0], 0 if given is None else int(given.max(initial=-1)) + 1)
+        self._removed = 0
+        # A mask for the first rows, and the positions removed since. They are folded in when it is needed.
+        self._hidden: tuple[Tensor | None, frozenset[int]] = None, frozenset()
+        self._directory: Directory | None = None
+        self._searcher: Searcher | None = None
+
+    def __len__(self) -> int:
+        """The rows that have not been removed."""
+        return self.rows.shape[0] - self._removed
+
+    @property
+    def rows(self) -> Tensor:
+        """The rows as given, removed ones too. Searches give positions in this."""
+        return self._rows.values
+
+    @property
+    def ids(self) -> Tensor | None:
+        """The id at each position; None if they are the positions."""
+        return None if self._ids is None else self._ids.values
+
+    @property
+    def live(self) -> Tensor | None:
+        """Whether the row at each position is still there; None if all are."""
+        (mask, recent), count = self._hidden, self.rows.shape[0]
+        if not self._removed or (mask is not None and not recent and len(mask) == count):
+            return mask
+        live = np.ones(count, bool)
+        if mask is not None:
+            live[: len(mask)] = mask.cpu().numpy()
+        live[list(recent)] = False
+        self._hidden = (mask := torch.from_numpy(live).to(self.device)), frozenset()
+        return mask
+
+    def field(self, name: str) -> Tensor | None:
+        """A field's value at each position, if the rows have that field."""
+        return self._fields[name].values if name in self._fields else None
+
+    def searcher(self, metric: Metric) -> Searcher:
+        """The search of these rows. Its requests must allow only the `live` ones."""
+        searcher = self._searcher
+        if searcher is None or (searcher.metric is not metric and searcher.metric != metric):
+            groups = self.field("groups") if self.cloud is None else Runs(max(1, self.cloud))
+            searcher = self._searcher = Searcher(self.rows, metric, self.scaling, groups)
+        return searcher
+
+    def extended(self, rows: Tensor, fields: Mapping[str, Tensor] | None = None, ids: Any = None) -> "RowSet":
+        """This set followed by rows that have the same fields. The scaling and the engines are kept."""
+        count, first = rows.shape[0], self.rows.shape[0]
+        new_ids = np.arange(self.next_id, self.next_id + count) if ids is None else as_ids(ids, count)
+        if ids is not None and (taken := self._positions(new_ids) >= 0).any():
+            raise InputError(Argument("ids"), f" has {new_ids[taken.argmax()]}, which is already in use")
+        if not count:
+            return self
+        grown, rows = copy.copy(self), move(rows, self.device)
+        with room_for(rows, self.device):
+            grown._rows = self._rows.extended(rows)
+            grown._fields = {
+                name: values.extended((fields or {})[name].to(self.device))
+                for name, values in self._fields.items()
+            }
+            if self._ids is not None or ids is not None or self.next_id != first:
+                known = self._ids or Growing(torch.arange(first, device=self.device))
+                grown._ids = known.extended(torch.from_numpy(new_ids).to(self.device))
+        grown.next_id = max(self.next_id + count, int(new_ids.max()) + 1)
+        if self._directory is not None:
+            grown._directory = self._directory.extended(new_ids, first)
+        if self._searcher is not None:
+            grown._searcher = self._searcher.extended(rows, grown._rows, grown.field("groups"))
+        return grown
+
+    def without(self, ids: Any) -> "RowSet":
+        """This set with the rows of these ids removed."""
+        wanted = as_ids(ids)
+        positions = self._positions(wanted)
+        if (unknown := positions < 0).any():
+            raise InputError(Argument("ids"), f" has {wanted[unknown.argmax()]}, which no row has")
+        smaller, (mask, recent) = copy.copy(self), self._hidden
+        smaller._hidden = mask, recent | frozenset(positions.tolist())
+        smaller._removed += len(positions)
+        if 4 * smaller._removed > self.rows.shape[0] and not self.borrowed:
+            return smaller.compacted()
+        if len(smaller._hidden[1]) > _RECENT_REMOVALS:
+            _ = smaller.live
+        return smaller
+
+    def holds(self, ids: np.ndarray) -> np.ndarray:
+        """Whether a row has each of these checked ids."""
+        return self._positions(ids) >= 0
+
+    def compacted(self) -> "RowSet":
+        """This set with no removed row left in it."""
+        if (live := self.live) is None:
+            return self
+        kept = live.nonzero()[:, 0]
+        with torch.inference_mode(False), room_for(self.rows, self.device):
+            fields = {name: take(values.values, kept) for name, values in self._fields.items()}
+            rows, ids = take(self.rows, kept), kept if self.ids is None else take(self.ids, kept)
+            return RowSet(rows, fields, ids, scaling=self.scaling, next_id=self.next_id)
+
+    def replaced(self, **changes: Any) -> "RowSet":
+        """This set with another `scaling`, or with fields added or replaced: a value for each position."""
+        changed = copy.copy(self)
+        if "scaling" in changes or "groups" in changes:
+            changed.scaling, changed._searcher = changes.pop("scaling", self.scaling), None
+        changed._fields = self._fields | {name: Growing(new.to(self.device)) for name, new in changes.items()}
+        return changed
+
+    def to(self, device: torch.device) -> "RowSet":
+        """This set on `device`."""
+        if (rows := move(self.rows, device)) is self.rows:
+            return self
+        moved = self.replaced(scaling=None if self.scaling is None else self.scaling.to(device))
+        live, moved.device, moved.borrowed = self.live, rows.device, False
+        moved._rows, moved._hidden = Growing(rows), (None if live is None else live.to(device), frozenset())
+        moved._ids = None if self.ids is None else Growing(self.ids.to(device))
+        moved._fields = {name: Growing(values.values.to(device)) for name, values in self._fields.items()}
+        return moved
+
+    def tensors(self) -> dict[str, Tensor]:
+        """`rows`, the fields, and `ids` if they are not the positions: of the live rows, to be saved."""
+        whole = self.compacted()
+        named = {"rows": whole._rows, **whole._fields, **({} if whole._ids is None else {"ids": whole._ids})}
+        return {name: values.trimmed() for name, values in named.items()}
+
+    def _positions(self, ids: np.ndarray) -> np.ndarray:
+        """Where the live row of each id is, or -1."""
+        if self.ids is None:
+            positions = np.where(ids < self.rows.shape[0], ids, -1)
+        else:
+            self._directory = self._directory or Directory().extended(self.ids.cpu().numpy(), 0)
+            positions = self._directory.positions(ids)
+        mask, recent = self._hidden
+        gone = (
+            np.isin(positions, list(recent)) if len(ids) > 64 else [at in recent for at in positions.tolist()]
+        )
+        positions[np.asarray(gone, bool)] = -1
+        if mask is not None:
+            masked = np.flatnonzero((positions >= 0) & (positions < len(mask)))
+            positions[
+                masked[~take(mask, torch.from_numpy(positions[masked]).to(mask.device)).cpu().numpy()]
+            ] = -1
+        return positions
