@@ -60,8 +60,9 @@ class _Distances(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         of_queries, of_rows = ctx.needs_input_grad[3:5]
+        indices, owners, queries, rows = ctx.saved_tensors
         compute = _gradients_operator if torch.compiler.is_compiling() else _gradients
-        by_query, by_row = compute(upstream, *ctx.saved_tensors, ctx.metric, ctx.p, of_rows)
+        by_query, by_row = compute(upstream, indices, owners, queries, rows, ctx.metric, ctx.p, of_rows)
         return None, None, None, by_query if of_queries else None, by_row if of_rows else None, None, None
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -56,6 +56,7 @@ class Plan(NamedTuple):
     def search(self, queries: Tensor) -> Result:
         """The lists, with rows numbered as in the searcher. Those of the ties are the part's own."""
         k, room = self.request.k, self.request.tie_room
+        ties: Ties | None
         if room and not self.engine.ties:
             longer = self._lists(queries, self.request._replace(k=min(k + room, self.part.count), tie_room=0))
             lists, ties = longer.lists.first(k), _ties_in(longer.lists, k, self.part.count)
@@ -112,7 +113,7 @@ class Plan(NamedTuple):
             return result
         return result._replace(lists=result.lists.up_to(self.part.metric.last_key(request.max_distance)))
 
-    def _for(self, queries: Tensor, **changes: int) -> "Plan":
+    def _for(self, queries: Tensor, **changes: Any) -> "Plan":
         """The plan for some of the queries."""
         spans = None if self.request.spans is None else self.request.spans.take(queries)
         request = self.request._replace(spans=spans, first_row=None, **changes)
