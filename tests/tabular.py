@@ -25,6 +25,16 @@ PEOPLE = """height,weight,size
 """
 
 
+def table(**columns):
+    rows = zip(*columns.values(), strict=True)
+    return "\n".join(",".join(map(str, row)) for row in [columns, *rows]) + "\n"
+
+
+X = [0.5 + 1.25 * row for row in range(12)]
+KINDS = ["a", "b"] * 6
+CODES = [0, 1, 1] * 4
+
+
 def write(folder, content, name="table.csv"):
     path = folder / name
     path.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -77,7 +77,7 @@ def test_skin_is_downloaded_once_with_progress(server, folder):
         ({"body": zipped(b"1\t2\t3\t1\r\n")}, "checksum"),
         ({"body": zipped(CONTENT, "other.txt")}, "no item named"),
         ({"body": b"<html>Please log in</html>"}, "not a zip"),
-        ({"status": 404}, "Not NeighborLists"),
+        ({"status": 404}, "Not Found"),
     ],
 )
 def test_a_bad_download_leaves_nothing(server, folder, fault, message):
@@ -114,7 +114,7 @@ def test_a_damaged_file_is_named(server, folder, content):
 def test_the_default_folder_is_the_users_cache(monkeypatch, tmp_path):
     monkeypatch.delenv("TORCHKNN_DATA", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setenv("LOCALAPPDATA", str(tmp_path))
+    monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(tmp_path))
     assert datasets.data_folder() == tmp_path / "torchknn"
 
 

@@ -1,14 +1,8 @@
-"""The two example data sets. data/CREDITS.md names their authors.
-
->>> features, labels, feature_names = load_iris()
->>> features.shape
-(150, 4)
-"""
+"""The two example data sets. data/CREDITS.md names their authors."""
 
 import hashlib
 import io
 import os
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ._util.atomic import replacing
+from ._util.errors import InputError
 
 SKIN_FILE = "Skin_NonSkin.txt"
 SKIN_URL = "https://archive.ics.uci.edu/static/public/229/skin+segmentation.zip"
@@ -25,7 +20,18 @@ _MOST_BYTES = 16 << 20  # The file has 3.4 MB, so anything larger is some other 
 
 
 class Dataset(NamedTuple):
-    """Features (rows x columns), a text label for each row, and a name for each column."""
+    """A data set, as NumPy arrays.
+
+    Attributes:
+        features: Of shape (rows, columns).
+        labels: Text, of shape (rows,).
+        feature_names: A name for each column.
+
+    Examples:
+        >>> iris = load_iris()
+        >>> iris.features.shape, iris.labels.shape
+        ((150, 4), (150,))
+    """
 
     features: np.ndarray
     labels: np.ndarray
@@ -33,7 +39,17 @@ class Dataset(NamedTuple):
 
 
 def load_iris() -> Dataset:
-    """Fisher's 150 irises: four float64 lengths in centimetres, and the species."""
+    """Fisher's 150 irises, which come with the package.
+
+    Returns:
+        `features` of shape (150, 4): the length and width of sepal and petal, in centimetres, as float64.
+        `labels` of shape (150,): the species. `feature_names`: a name for each column.
+
+    Examples:
+        >>> features, labels, feature_names = load_iris()
+        >>> features[0].tolist(), str(labels[0]), feature_names[0]
+        ([5.1, 3.5, 1.4, 0.2], 'setosa', 'sepal_length')
+    """
     package = Path(__file__).parent  # data/ is installed inside it, and lies beside it in a checkout
     folder = package / "data" if (package / "data").is_dir() else package.parent / "data"
     text = (folder / "iris.csv").read_text(encoding="utf-8")
@@ -43,10 +59,25 @@ def load_iris() -> Dataset:
 
 
 def load_skin(*, progress: Callable[[int, int], None] | None = None) -> Dataset:
-    """UCI's 245,057 pixels: uint8 blue, green and red, and `skin` or `non-skin`.
+    """UCI's 245,057 pixels, each of which is skin or not.
 
-    The first call downloads the file into `data_folder()`, calling `progress(done, total)` with byte
-    counts (`total` is 0 if unknown). A file that is already there is used as it is.
+    The first call downloads the file into `data_folder()`. A file that is already there is used as it is.
+
+    Args:
+        progress: Called during a download with the bytes so far and their total, which is 0 if unknown.
+
+    Returns:
+        `features` of shape (245057, 3): blue, green and red, as uint8. `labels` of shape (245057,):
+        `skin` or `non-skin`. `feature_names`: a name for each column.
+
+    Raises:
+        OSError: The download failed. The message says where to get the file, and where to put it.
+        ValueError: The file in the folder is not the skin data.
+
+    Examples:
+        >>> if (data_folder() / "Skin_NonSkin.txt").exists():  # Leave this line out to download it.
+        ...     features, labels, feature_names = load_skin()
+        ...     assert feature_names == ["blue", "green", "red"] and len(features) == len(labels)
     """
     path = data_folder() / SKIN_FILE
     if not path.exists():
@@ -58,20 +89,27 @@ def load_skin(*, progress: Callable[[int, int], None] | None = None) -> Dataset:
         if table.shape[1] != 4 or table[:, 3].min() < 1 or table[:, 3].max() > 2 or (table >> 8).any():
             raise ValueError("each line must hold blue, green and red from 0 to 255, and 1 or 2")
     except ValueError as error:
-        raise ValueError(f"{path} is not the skin data ({error}); delete it to download it again") from None
+        raise InputError(f"{path} is not the skin data ({error}); delete it to download it again") from None
     labels = np.array(SKIN_CLASSES).take(2 - table[:, 3])
     return Dataset(table[:, :3].astype(np.uint8), labels, ["blue", "green", "red"])
 
 
 def data_folder() -> Path:
-    """Where downloads are kept: `TORCHKNN_DATA` if that is set, else the user's cache folder."""
+    """Where downloads are kept.
+
+    Returns:
+        The folder in the environment variable `TORCHKNN_DATA`, or else `torchknn` in the user's cache
+        folder. It may not exist yet.
+
+    Examples:
+        >>> isinstance(data_folder() / "Skin_NonSkin.txt", Path)
+        True
+    """
     if chosen := os.environ.get("TORCHKNN_DATA"):
         return Path(chosen).expanduser()
-    variable, usual = {
-        "win32": ("LOCALAPPDATA", "AppData/Local"),
-        "darwin": ("XDG_CACHE_HOME", "Library/Caches"),
-    }.get(sys.platform, ("XDG_CACHE_HOME", ".cache"))
-    return Path(os.environ.get(variable) or Path.home() / usual) / "torchknn"
+    import platformdirs
+
+    return platformdirs.user_cache_path("torchknn", appauthor=False, opinion=False)
 
 
 def _download_skin(path: Path, progress: Callable[[int, int], None] | None) -> None:

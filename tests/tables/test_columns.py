@@ -1,22 +1,12 @@
-"""The label, the features, and what is left out."""
+"""The features, and what is left out."""
 
 import numpy as np
 import pytest
-from tabular import PEOPLE, labels, matrix, read, run, write
+from tabular import CODES, KINDS, PEOPLE, X, labels, matrix, read, run, table, write
 
 from torchknn._tables import limits
 from torchknn._tables.infer.options import Reading
 from torchknn._tables.infer.reading import read_examples
-
-
-def table(**columns):
-    rows = zip(*columns.values(), strict=True)
-    return "\n".join(",".join(map(str, row)) for row in [columns, *rows]) + "\n"
-
-
-X = [0.5 + 1.25 * row for row in range(12)]
-KINDS = ["a", "b"] * 6
-CODES = [0, 1, 1] * 4
 
 
 @pytest.mark.parametrize(
@@ -35,6 +25,12 @@ CODES = [0, 1, 1] * 4
         ("ionosphere.arff", {}, "Class", 351, 34),
         ("optdigits.tra", {}, "column 65", 3823, 64),
         ("optdigits.tes", {}, "column 65", 1797, 64),
+        ("wdbc.data", {"label": "2"}, "column 2", 569, 30),
+        ("adult.data.gz", {"label": "15"}, "salary", 30_162, 14),
+        ("fruit_data_with_colors.txt", {"label": "fruit_name"}, "fruit_name", 59, 5),
+        ("Caravan.csv.gz", {}, "Purchase", 5822, 85),
+        ("insurance.csv", {"label": "charges"}, "charges", 1338, 6),
+        ("heart_scale", {"label": "1"}, "label", 270, 13),
     ],
 )
 def test_real_tables(shared_data, name, options, label, rows, features):
@@ -46,41 +42,6 @@ def test_real_tables(shared_data, name, options, label, rows, features):
 def test_real_tables_whose_label_must_be_asked_for(shared_data, name, advice):
     with pytest.raises(ValueError, match=advice):
         read_examples(shared_data / "tables" / name)
-
-
-@pytest.mark.parametrize(
-    ("columns", "label"),
-    [
-        ({"Target": CODES, "kind": KINDS, "x": X}, "Target"),
-        ({"class_label": CODES, "x": X}, "class_label"),
-        ({"kind": KINDS, "x": X}, "kind"),
-        ({"x": X, "kind": KINDS, "remark": ["ok"] * 12}, "kind"),
-        ({"x": X, "code": CODES}, "code"),
-        ({"passenger_class": [1, 2, 3] * 4, "x": X, "survived": CODES}, "survived"),
-        ({"x": X, "code": ["01", "1"] * 6}, "code"),
-    ],
-)
-def test_the_label_is_guessed(tmp_path, columns, label):
-    assert read(tmp_path, table(**columns)).schema.label == label
-
-
-@pytest.mark.parametrize(
-    ("columns", "candidate"),
-    [
-        ({"code": CODES, "x": X}, "code"),
-        ({"code": CODES, "x": X, "year": [2007, 2008] * 6}, "code"),
-        ({"kind": KINDS, "x": X, "town": ["p", "q", "r"] * 4}, "town"),
-        ({"sex": KINDS, "x": X, "outcome": CODES}, "outcome"),
-        ({"x": X, "code": CODES, "remark": ["check", "redo"] + [""] * 10}, "code"),
-        ({"kids": CODES, "sex": KINDS, "x": X, "quality": [1, 2, 3, 4, 5, 6] * 2}, "quality"),
-        ({"class": KINDS, "x": X, "label": CODES}, "class"),
-        ({"code": CODES, "x": X, "y": X, "floor": [1, 2, 3] * 4}, "code"),
-        ({"x": X, "code": CODES, "name": list("abcdefghijkl")}, "name"),
-    ],
-)
-def test_a_doubtful_label_is_asked_for(tmp_path, columns, candidate):
-    with pytest.raises(ValueError, match=f"{candidate}.*label="):
-        read(tmp_path, table(**columns))
 
 
 def test_columns_are_chosen_by_name_or_number(tmp_path):
@@ -226,3 +187,60 @@ def test_limits_of_categories(tmp_path, monkeypatch, limit, value):
     monkeypatch.setattr(limits, limit, value)
     with pytest.raises(ValueError, match=r"limit.*ignore"):
         read(tmp_path, table(town=["p", "q", "r"] * 4, label=KINDS))
+
+
+def test_all_bad_columns_are_listed_at_once(tmp_path):
+    content = table(a=["oops", *X[1:]], b=X, c=[*X[:-1], "what"], label=KINDS)
+    with pytest.raises(ValueError, match=r"(?s)line 2, column 'a'.*line 13, column 'c'.*ignore='a,c'"):
+        read(tmp_path, content)
+    assert read(tmp_path, content, ignore=["a,c"]).schema.feature_names == ["b"]
+
+
+def test_features_are_just_those_named_even_an_id(tmp_path):
+    content = table(id=range(12), bad=["oops", *X[1:]], x=X, day=["2024-01-05"] * 12, label=KINDS)
+    for label in (None, "label"):
+        examples = read(tmp_path, content, label=label, features=["id,4"])
+        assert (examples.schema.matrix_names, examples.left_out) == (["id", "day=2024-01-05"], [])
+    assert "id (an id), bad (ignored), day (dates)" in read(tmp_path, content, ignore=["bad"]).summary
+    with pytest.raises(ValueError, match="label and features both name 'x'"):
+        read(tmp_path, content, label="x", features=["x"])
+
+
+@pytest.mark.parametrize("code", [[1, 2], [0.5, -3], ["p", "q"]])
+def test_the_label_under_another_name_is_left_out(tmp_path, code):
+    content = table(code=code * 12, x=X * 2, label=KINDS * 2)
+    assert "left out: code (the label under another name)" in read(tmp_path, content).summary
+    assert read(tmp_path, content, features=["code", "x"]).schema.feature_names == ["code", "x"]
+    assert read(tmp_path, content, rows=slice(19)).schema.feature_names == ["code", "x"]
+
+
+def test_a_telling_feature_is_not_the_label_again(tmp_path):
+    content = table(finer=[1, 2, 3] * 8, coarser=[0, 1, 0, 1, 1, 1] * 4, label=["a", "b", "b"] * 8)
+    assert read(tmp_path, content).schema.feature_names == ["finer", "coarser"]
+
+
+def test_a_copy_of_a_measurement_is_left_out(tmp_path):
+    values = np.arange(30) / 4
+    assert read(tmp_path, table(a=values, b=2 * values, target=values)).schema.feature_names == ["b"]
+
+
+IDS = [842302 + 7919 * row for row in range(12)]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "kept"),
+    [
+        (None, IDS, False),
+        (None, [8670, *IDS[1:-1], IDS[1]], False),
+        ("customer", IDS, False),
+        ("income", IDS, True),
+        (None, [30_000 + 500 * row for row in range(12)], True),
+        (None, [value + 0.5 for value in IDS], True),
+        (None, IDS[:6] * 2, True),
+        (None, [value // 100 for value in IDS], True),
+    ],
+)
+def test_an_id_with_no_such_name(tmp_path, name, values, kept):
+    content = table(**{str(name): values}, x=X, kind=KINDS)
+    examples = read(tmp_path, content if name else content.partition("\n")[2])
+    assert (len(examples.columns), "looks like an id" in examples.summary) == (1 + kept, not kept)

@@ -4,13 +4,13 @@ import gzip
 import io
 import sys
 import zipfile
+from datetime import date
 
 import numpy as np
 import pandas as pd
 import pytest
 from tabular import PEOPLE, labels, matrix, read, refusal, run, write
 
-from torchknn._tables import limits
 from torchknn._tables.infer.reading import read_examples
 from torchknn._tables.io import delimited
 
@@ -145,6 +145,27 @@ def test_symbols_are_never_garbled(tmp_path, word, rows):
             assert labels(read(tmp_path, saved)) == [word, "b"] * rows
 
 
+@pytest.mark.parametrize(
+    ("encoding", "word"),
+    [("cp1251", "груша"), ("shift_jis", "りんご、梨"), ("gbk", "苹果"), ("utf-16-le", "é")],
+)
+def test_other_encodings_are_named(tmp_path, encoding, word):
+    examples = read(tmp_path, f"x,label\n1.5,{word}\n2.5,b\n".encode(encoding), encoding=encoding)
+    assert labels(examples) == [word, "b"] and f"read as {encoding}" in examples.summary
+
+
+def test_the_summary_names_any_encoding_but_utf_8(tmp_path):
+    content = "x,label\n1.5,да\n2.5,b\n"
+    assert "read as" not in read(tmp_path, content).summary
+    assert "read as UTF-16" in read(tmp_path, content.encode("utf-16")).summary
+    assert "read as Windows-1252 (if letters look wrong" in read(tmp_path, content.encode("cp1251")).summary
+    with pytest.raises(ValueError, match="is not ascii text"):
+        read(tmp_path, content, encoding="ascii")
+    for wrong in ("klingon", "hex"):
+        with pytest.raises(ValueError, match="encoding must be a text encoding"):
+            read(tmp_path, content, encoding=wrong)
+
+
 def test_comments_among_the_rows_are_counted(tmp_path):
     examples = read(tmp_path, "class,x\na,1\n# b,2\n#####,3\n# c,4\n")
     assert labels(examples) == ["a", "#####"]
@@ -194,6 +215,7 @@ def test_standard_input(monkeypatch):
 
 def test_excel_with_a_cover_sheet_a_title_and_a_margin(tmp_path):
     pytest.importorskip("openpyxl")
+    pytest.importorskip("python_calamine")
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         pd.DataFrame({"About": ["Exported in May"]}).to_excel(book, sheet_name="Cover", index=False)
         FRAME.to_excel(book, sheet_name="Data", index=False, startrow=2, startcol=1)
@@ -205,6 +227,7 @@ def test_excel_with_a_cover_sheet_a_title_and_a_margin(tmp_path):
 
 def test_excel_with_a_remark_beside_the_table_and_hashes_in_it(tmp_path):
     pytest.importorskip("openpyxl")
+    pytest.importorskip("python_calamine")
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         FRAME.assign(id=[f"# {row}" for row in range(6)])[["id", *FRAME]].to_excel(book, index=False)
         book.sheets["Sheet1"]["F3"] = "check this"
@@ -214,8 +237,31 @@ def test_excel_with_a_remark_beside_the_table_and_hashes_in_it(tmp_path):
     assert (matrix(examples), labels(examples)) == (ROWS, SIZES)
 
 
+def test_excel_cells_keep_their_meaning_and_place(tmp_path):
+    pytest.importorskip("python_calamine")
+    book = pytest.importorskip("openpyxl").Workbook()
+    book.active.sheet_state = "hidden"
+    sheet = book.create_sheet("Data")
+    rows = [
+        [],
+        [],
+        ["x", "member", "day", "label"],
+        [0.1, True, date(2024, 1, 5), 1],
+        ["#N/A", False, None, 2],
+    ]
+    for row in [*rows, [], [1e-7, False, date(2024, 1, 5), 2], ["#DIV/0!", False, date(2024, 1, 5), 1]]:
+        sheet.append([None, *row])
+    book.active = sheet
+    book.save(tmp_path / "book.xlsx")
+    with pytest.raises(ValueError, match="row 8, column 'x': '#DIV/0!' is not a number"):
+        read_examples(tmp_path / "book.xlsx")
+    examples = read(tmp_path, (tmp_path / "book.xlsx").read_bytes(), rows=slice(3))
+    assert (matrix(examples), labels(examples)) == ([[0.1, 0, 1], [1e-7, 1, 0]], ["1", "2"])
+
+
 def test_sheets_are_chosen_by_name_or_number(tmp_path):
     pytest.importorskip("openpyxl")
+    pytest.importorskip("python_calamine")
     path = tmp_path / "book.xlsx"
     with pd.ExcelWriter(path) as book:
         pd.DataFrame({"Column": list(FRAME), "Meaning": ["cm", "kg", "fit"]}).to_excel(
@@ -297,7 +343,6 @@ BAD_FILES = {
     "never loaded": saved(X=ROWS, y=np.array(SIZES, dtype=object)),
     "real numbers": saved(X=[[1j]], y=[1]),
     "row 2, column 1: 'inf' is infinite": saved(X=[[1], [np.inf], [3]], y=[1, 2, 2]),
-    "sparse": "@relation r\n@attribute a real\n@attribute b {x}\n@data\n{0 1, 1 x}\n",
 }
 
 
@@ -305,10 +350,3 @@ BAD_FILES = {
 def test_bad_files_name_the_cause(tmp_path, message):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, BAD_FILES[message])
-
-
-@pytest.mark.parametrize(("limit", "value"), [("COLUMNS", 2), ("LINE_CHARACTERS", 10)])
-def test_limits_of_a_line(tmp_path, monkeypatch, limit, value):
-    monkeypatch.setattr(limits, limit, value)
-    with pytest.raises(ValueError, match="limit"):
-        read_examples(write(tmp_path, PEOPLE))

@@ -94,9 +94,48 @@ def test_typed_points_follow_the_same_rules(tmp_path):
 
 def test_a_sheet_with_numbers_as_text_beside_true_ones(tmp_path):
     pytest.importorskip("openpyxl")
+    pytest.importorskip("python_calamine")
     frame = pd.DataFrame({"text": ["1,500", "50.000"], "true": [1.234, 2.5], "class": ["a", "b"]})
     frame.to_excel(tmp_path / "book.xlsx", index=False)
     assert matrix(read(tmp_path, (tmp_path / "book.xlsx").read_bytes(), decimal="comma")) == [
         [1.5, 1.234],
         [50000, 2.5],
     ]
+
+
+@pytest.mark.parametrize(
+    ("cells", "separator", "values"),
+    [
+        (["8.9%", "9.1%", "-2 %", "0"], ",", [8.9, 9.1, -2, 0]),
+        (["$100", "$1,200"], ",", [100, 1200]),
+        (["-$5", "$-6.50", "($1,200.25)", "$3.459"], ",", [-5, -6.5, -1200.25, 3.459]),
+        (["950 €", "1.200 €"], ";", [950, 1200]),
+        (["1.200,50 €", "1.300 €"], ",", [1200.5, 1300]),
+        (["8,9%", "9,125%"], "\t", [8.9, 9.125]),
+        (["21.5°C", "-3°C"], ",", [21.5, -3]),
+        (["1.5 m²", "20 m²"], ",", [1.5, 20]),
+    ],
+)
+def test_one_unit_throughout(tmp_path, cells, separator, values):
+    assert numbers(tmp_path, cells, separator) == values
+
+
+@pytest.mark.parametrize(
+    ("cells", "fault"),
+    [
+        (["$1", "$2", "€3"], "'€3' is not in [$]"),
+        (["1.5 kg", "2 kg", "300 g"], "'300 g' is not in kg"),
+        (["5%", "6%", "0.07"], "'0.07' lacks the column's unit"),
+        (["5", "6", "7%"], "'7%' is not a number"),
+        (["5 kg", "6.5 kg", "heavy"], "'heavy' is not a number"),
+        (["5 kg", "6 kg", "1,200 kg"], "'1,200 kg' may have a decimal mark"),
+    ],
+)
+def test_mixed_units_are_refused(tmp_path, cells, fault):
+    with pytest.raises(ValueError, match=f"line 4, column 'x': {fault}"):
+        numbers(tmp_path, cells, ",")
+
+
+@pytest.mark.parametrize("cells", [["1st", "2nd", "3rd"], ["2D", "3D"], ["12A", "12B"], ["1-2", "3-4"]])
+def test_codes_that_start_with_a_digit_are_categories(tmp_path, cells):
+    assert read(tmp_path, column(cells * 2, ",")).schema.features[0].categories == cells

@@ -7,11 +7,8 @@ _LABEL_QUALIFIERS = {"name", "id", "code", "value", "variable", "true"}
 _ID = {"id", "uuid", "guid"}
 _CODE = {*_ID, "class", "classes", "code", "category", "type", "group", "cluster", "species", "zip"}
 _MONEY = {"price", "cost", "charges", "sales", "revenue", "profit", "salary", "wage", "income"}
-_OUTCOME = {
-    *_MONEY,
-    *("outcome", "result", "response", "diagnosis", "quality", "rating", "survived", "churn", "churned"),
-    *("bought", "purchase", "purchased", "approved", "passed", "default", "fraud", "spam"),
-}
+_VERDICT = {"outcome", "diagnosis", "survived", "churn", "bought", "purchased", "approved", "fraud", "spam"}
+_OUTCOME = {*_MONEY, *_VERDICT, "result", "response", "quality", "rating", "purchase", "passed"}
 _QUANTITY = {
     *_MONEY,
     *("amount", "balance", "value", "budget", "loan", "total", "count", "population", "volume", "size"),
@@ -32,6 +29,11 @@ def is_label_name(name: str) -> bool:
 def is_outcome_name(name: str) -> bool:
     """Whether a name is that of something that people often want to predict."""
     return not _OUTCOME.isdisjoint(_words(name))
+
+
+def is_verdict_name(name: str) -> bool:
+    """Whether a name is that of an outcome that is hardly ever a feature."""
+    return name.lower() in _VERDICT
 
 
 def is_quantity_name(name: str) -> bool:

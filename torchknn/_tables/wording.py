@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from torchknn._util.errors import Message
+from torchknn._util.errors import Argument, Message
 
 
 def counted(count: int, noun: str) -> str:
@@ -10,14 +10,23 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
 
 
-def listed(items: Sequence[str], most: int = 8) -> str:
-    """The first few items, and how many more there are."""
-    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+def listed(items: Sequence[str], most: int = 8, of: int = 0) -> str:
+    """The first few items, and how many more there are. The items may be just the first `of` many."""
+    count = of or len(items)
+    more = f" and {count - most:,} more" if count > most else ""
     return ", ".join(map(shortened, items[:most])) + more
 
 
 def shortened(text: str, most: int = 60) -> str:
     return text if len(text) <= most else text[: most - 3] + "..."
+
+
+def read_as(encoding: str) -> Message:
+    """Windows-1252 is what any text of one byte to a letter passes for, so it comes with the remedy."""
+    remedy = (
+        (" (if letters look wrong, use ", Argument("encoding"), ")") if encoding == "Windows-1252" else ()
+    )
+    return Message(f"read as {encoding}", *remedy)
 
 
 def joined(separator: str, parts: Iterable[str]) -> Message:

@@ -8,7 +8,9 @@ from decimal import Decimal
 from torchknn._tables.io.numerals import exact_value
 
 # A mark that is a sign, or stands between digits, has a meaning: `-1`, `A-`, `1.5`, `1-2`.
-_ACCIDENTS = re.compile(r"(?<=[^\W\d])[\s_.-]+(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d])|(?<!\d)\s|\s(?!\d)|\.$")
+_ACCIDENTS = re.compile(
+    r"(?<=[^\W\d])(?:[\s_]+|\.\s?|-)(?=\w)|(?<=\d)[\s_-]+(?=[^\W\d])|(?<!\d)\s|\s(?!\d)|\.$"
+)
 
 
 def numeric_values(words: Collection[str]) -> dict[Decimal, str] | None:

@@ -45,12 +45,12 @@ class Column:
             return pieces[0]
         if all(piece.words is None for piece in pieces):
             return cls(pieces[0].name, np.concatenate([piece.values for piece in pieces]))
-        place_of: dict[str, int] = {}
-        values = [
-            piece.mapped([place_of.setdefault(word, len(place_of)) for word in piece.words or ()], -1)
-            for piece in map(cls.as_words, pieces)
-        ]
-        return cls(pieces[0].name, np.concatenate(values), list(place_of))
+        pieces = [piece.as_words() for piece in pieces]
+        spellings = [np.array(piece.words, dtype=object) for piece in pieces]
+        places, words = distinct_texts(np.concatenate(spellings))
+        own_places = np.split(places, np.cumsum(list(map(len, spellings)))[:-1])
+        values = [piece.mapped(own, -1) for piece, own in zip(pieces, own_places, strict=True)]
+        return cls(pieces[0].name, np.concatenate(values), words)
 
     @property
     def missing(self) -> np.ndarray:

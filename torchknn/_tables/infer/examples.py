@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torchknn._tables.wording import counted, joined, listed
+from torchknn._tables.wording import counted, joined, listed, read_as
 from torchknn._util.errors import Message
 
 from .columns import Column
@@ -24,6 +24,8 @@ class Examples:
     dropped: int = 0  # rows with no label, or with a gap that is not filled
     left_out: list[str] = field(default_factory=list)
     notes: list[Message] = field(default_factory=list)
+    encoding: str = ""  # of a file that is not in UTF-8
+    entries: Any = None  # with a sparse schema, the CSR matrix; there are no `columns` then
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -52,17 +54,20 @@ class Examples:
         """One line on what was read."""
         schema = self.schema
         kind = "a measurement" if self.task == "regress" else counted(len(schema.classes), "class")
+        names = [feature.name for feature in schema.features[:8]]
         parts: list[str] = [
             f"{self.name}: {counted(len(self), 'row')}",
             f"label {schema.label} ({kind})",
-            f"{counted(len(schema.features), 'feature')} ({listed(schema.feature_names)})",
+            f"{counted(len(schema.features), 'feature')} ({listed(names, of=len(schema.features))})",
         ]
-        if text := [feature.name for feature in schema.features if feature.categories is not None]:
+        if text := [column.name for column in self.columns if column.words is not None]:
             parts.append(f"one-hot: {listed(text)}")
-        if units := [f"{feature.name} in {feature.unit}" for feature in schema.features if feature.unit]:
+        if units := [f"{column.name} in {column.unit}" for column in self.columns if column.unit]:
             parts.append(f"units: {listed(units)}")
         if self.impute and (gaps := sum(int(column.missing.sum()) for column in self.columns)):
             parts.append(f"{counted(gaps, 'missing value')} to fill")
+        if self.encoding:
+            parts.append(read_as(self.encoding))
         if self.left_out:
             parts.append(Message("left out: ", joined(", ", self.left_out)))
         return joined("; ", parts)
@@ -84,7 +89,7 @@ class Examples:
 
     def matrix(self, rows: np.ndarray | slice = slice(None)) -> Any:
         """The matrix of these rows."""
-        return self.schema.encode(self.columns, rows)
+        return self.entries[rows] if self.schema.sparse else self.schema.encode(self.columns, rows)
 
     def matrices(self, train: np.ndarray, test: np.ndarray | None) -> tuple[Any, Any]:
         """The matrices of training and test rows, with everything learnt from the training rows."""
@@ -94,9 +99,16 @@ class Examples:
     def take(self, rows: np.ndarray | slice) -> "Examples":
         """These rows alone, with the same schema."""
         columns = [column.take(rows) for column in self.columns]
-        return replace(self, columns=columns, targets=self.targets[rows], rows=self.rows[rows])
+        entries = self.entries[rows] if self.schema.sparse else None
+        return replace(
+            self, columns=columns, entries=entries, targets=self.targets[rows], rows=self.rows[rows]
+        )
 
     def only(self, features: Sequence[int]) -> "Examples":
-        """These features alone."""
+        """These features alone, which are never sparse."""
         schema = replace(self.schema, features=[self.schema.features[at] for at in features])
-        return replace(self, schema=schema, columns=[self.columns[at] for at in features])
+        if self.schema.sparse:
+            columns = list(map(Column, schema.feature_names, self.entries[:, list(features)].toarray().T))
+        else:
+            columns = [self.columns[at] for at in features]
+        return replace(self, schema=schema, columns=columns, entries=None)

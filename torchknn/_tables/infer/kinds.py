@@ -26,7 +26,7 @@ def typed(written: Column, notation: Notation) -> Typed:
         return Typed(written)
     sample = [word for word in written.words[:_SAMPLE] if word not in MISSING_NUMBERS]
     unit = find_unit(sample)
-    if len(sample) == _SAMPLE and not unit and not any(char.isdigit() for word in sample for char in word):
+    if len(sample) == _SAMPLE and not unit and not any(map(is_numeral, sample)):
         return Typed(written)  # Text, however long, is spared the parsing.
     numbers, strays = written.as_numbers(notation, unit)
     if unit:  # Beside `5%`, a bare 0.1 could be a tenth or a thousandth. Zero is the same in any unit.

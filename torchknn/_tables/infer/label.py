@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchknn._tables.io.table import Table
-from torchknn._tables.names import is_code_name, is_label_name, is_outcome_name
+from torchknn._tables.names import is_code_name, is_label_name, is_outcome_name, is_verdict_name
 from torchknn._tables.wording import counted, shortened
 from torchknn._util.errors import Argument, InputError
 
@@ -49,7 +49,7 @@ def is_measurement(column: Column, named: bool) -> bool:
     even = 2 <= counts.min() >= counts.max() / 2
     if even or np.abs(values).max() <= 10 or is_code_name(column.name):
         return False
-    numbered = values[0] in (0, 1) and values[-1] - values[0] < 1.1 * len(values)
+    numbered = values[0] in (0, 1) and values[-1] - values[0] < 1.5 * len(values)
     return not numbered or (named and not is_label_name(column.name) and len(values) > _FEW_CLASSES)
 
 
@@ -103,23 +103,18 @@ class _Field:
     def doubt_about(self, guess: int) -> str:
         """Why the only text column, or else the last column, may not be the label; empty if it surely is."""
         column = self.columns[guess]
-        rivals = [other.name for other in self.columns.values() if is_outcome_name(other.name)]
         if is_mostly_empty(column.missing):
             return f"{column.name!r} is mostly empty"
+        # A price is a feature as often as not, so it casts doubt only on a label that does not come last.
+        is_rival = is_verdict_name if guess == self.last else is_outcome_name
+        rivals = [other.name for other in self.columns.values() if is_rival(other.name)]
+        if rivals and not is_outcome_name(column.name):
+            return f"{rivals[-1]!r} is named like one"
         if self.task == "regress":
-            doubt = (
+            return (
                 "" if is_measurement(column, self.table.has_header) else "the last column is no measurement"
             )
-        else:
-            doubt = self._doubt_about_text(guess) if self.text else self._doubt_about_codes()
-        if (
-            not doubt
-            and rivals
-            and column.name not in rivals
-            and (guess != self.last or self.classes(guess) == 0)
-        ):
-            return f"{rivals[-1]!r} is as likely as {column.name!r}"
-        return doubt
+        return self._doubt_about_text(guess) if self.text else self._doubt_about_codes()
 
     def _doubt_about_text(self, text: int) -> str:
         if len(self.text) > 1:

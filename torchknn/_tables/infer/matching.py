@@ -1,11 +1,27 @@
 """Finding a model's columns in another table."""
 
 from torchknn._tables.io.cells import folded
+from torchknn._tables.io.libsvm import with_columns
 from torchknn._tables.io.table import Table
 from torchknn._tables.wording import counted, listed
 from torchknn._util.errors import InputError
 
-from .schema import Schema
+from .schema import Feature, Schema
+
+
+def match_table(schema: Schema, table: Table, labelled: bool) -> tuple[Table, dict[int, Feature], int | None]:
+    """The table to read, its features by position, and the label's position if it is `labelled`."""
+    if schema.sparse and not table.sparse:
+        raise InputError(f"{table.name} must be a LIBSVM file, as the training table was")
+    if schema.sparse:
+        return table, {}, table.label if labelled else None
+    if table.sparse:
+        if schema.indices is None:
+            raise InputError(f"{table.name} is a LIBSVM file, but the training table was not. Save it as CSV")
+        table = with_columns(table, schema.indices)
+    positions = match_columns(schema, table, labelled)
+    label = positions.pop() if labelled else None
+    return table, dict(zip(positions, schema.features, strict=True)), label
 
 
 def match_columns(schema: Schema, table: Table, labelled: bool = False) -> list[int]:

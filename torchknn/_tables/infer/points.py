@@ -1,10 +1,12 @@
 """A point that a user types."""
 
 import re
+from typing import Any
 
 import numpy as np
 
 from torchknn._tables.io.cells import MISSING, MISSING_NUMBERS, cleaned
+from torchknn._tables.io.libsvm import columns_of, parse_lines
 from torchknn._tables.io.numerals import Notation, find_notation, to_number, why_not_a_number
 from torchknn._tables.io.units import split_unit
 from torchknn._tables.wording import counted, listed, shortened
@@ -15,8 +17,18 @@ from .columns import Column
 from .schema import Feature, Schema
 
 
-def parse_point(schema: Schema, text: str, decimal: str | None = None) -> np.ndarray:
-    """A matrix of one row, from typed values with commas, semicolons or spaces between them."""
+def parse_point(schema: Schema, text: str, decimal: str | None = None) -> Any:
+    """A matrix of one row, from typed values with commas, semicolons or spaces between them.
+
+    For a model of a LIBSVM file, they may be `index:value` pairs.
+    """
+    if schema.sparse or (":" in text and schema.indices):
+        entries = columns_of(parse_lines("the point", text.replace(",", " "), 1)[2], schema.indices or ())
+        if entries.shape[0] != 1 or ":" not in text:
+            raise InputError("expected index:value pairs, such as 3:0.5 17:1")
+        if schema.sparse:
+            return entries
+        return schema.encode(list(map(Column, schema.feature_names, entries.toarray().T)))
     values = _split_point(text, len(schema.features))
     if len(values) != len(schema.features):
         raise InputError(

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from torchknn._tables.io.libsvm import columns_of, stacked
+from torchknn._tables.io.numerals import is_number
 from torchknn._tables.io.table import Block, Hints, Progress, Table
-from torchknn._tables.wording import counted, joined, listed, shortened
+from torchknn._tables.wording import counted, joined, listed, read_as, shortened
 from torchknn._util.errors import Argument, InputError, Message
 
 from ._old import Queries  # noqa: F401  TEMPORARY
@@ -19,7 +21,7 @@ from .checks import listed_faults
 from .columns import Column, distinct_texts
 from .examples import Examples
 from .kinds import describe_stray
-from .matching import match_columns
+from .matching import match_columns, match_table  # noqa: F401 TEMPORARY
 from .points import parse_point  # noqa: F401  TEMPORARY
 from .schema import Feature, Schema
 from .totals import mark_totals
@@ -40,10 +42,12 @@ class QueryBlock:
     columns: list[Column]
     labels: Column | None
     usable: np.ndarray  # false for a row with a gap, a stray word or no label, and for totals
+    entries: Any  # with a sparse schema, the CSR matrix; there are no `columns` then
 
     def matrix(self, part: slice = slice(None)) -> Any:
         """The matrix of the usable rows in this part of the block."""
-        return self.schema.encode(self.columns, np.arange(len(self.usable))[part][self.usable[part]])
+        rows = np.arange(len(self.usable))[part][self.usable[part]]
+        return self.schema.encode(self.columns, rows) if self.entries is None else self.entries[rows]
 
     def texts(self, part: slice = slice(None)) -> list[list[str]]:
         """The cells of all the rows in this part, column by column."""
@@ -55,11 +59,8 @@ class QueryTable:
 
     def __init__(self, schema: Schema, table: Table, labelled: bool) -> None:
         self.schema = schema
-        self.table = table
         self.name = table.name
-        positions = match_columns(schema, table, labelled)
-        self.label = positions.pop() if labelled else None
-        self.features = dict(zip(positions, schema.features, strict=True))
+        self.table, self.features, self.label = match_table(schema, table, labelled)
         self.rows = self.usable = self.totals = 0  # so far
         self.strays: dict[int, Message] = {}  # the first in each column
         self._troubled_rows: Counter[Message] = Counter()
@@ -89,7 +90,9 @@ class QueryTable:
         ]
         if self.table.left_out:
             notes.append(Message(f"left out of {self.name}: ", joined(", ", self.table.left_out)))
-        return self.table.notes + notes
+        if self.table.encoding:
+            notes.append(Message(f"{self.name} was ", read_as(self.table.encoding)))
+        return notes
 
     def blocks(self, progress: Progress | None = None) -> Iterator[QueryBlock]:
         """All the rows. It is an error if there are some, and none is usable."""
@@ -121,6 +124,8 @@ class QueryTable:
                     self.strays.setdefault(at, case)
 
         def numbers(at: int, written: Column, unit: str, gap: Message | None) -> Column:
+            if unit == "%" and self.table.unit == "row":
+                _check_percentages(self.name, written)
             column, strays = written.as_numbers(self.table.notation, unit)
             record(_STRAY, strays, at, written, unit)
             if gap and column.has_gaps:
@@ -155,7 +160,8 @@ class QueryTable:
         self.rows += len(usable)
         self.totals += len(usable) - count
         self.usable += int(usable.sum())
-        return QueryBlock(self.schema, block, columns, labels, usable)
+        entries = columns_of(block.entries, self.schema.indices or ()) if self.table.sparse else None
+        return QueryBlock(self.schema, block, columns, labels, usable, entries)
 
     def _case(
         self, trouble: Message, lines: np.ndarray, row: int, at: int, written: Column, unit: str
@@ -175,6 +181,15 @@ def _misfits(feature: Feature, column: Column) -> dict[Message, np.ndarray]:
     return misfits | ({_GAP: column.missing} if feature.fill is None else {})
 
 
+def _check_percentages(name: str, written: Column) -> None:
+    """A sheet that shows 8.9% stores 0.089, so stored numbers cannot be trusted to be percentages."""
+    if any(map(is_number, written.as_words().words or ())):
+        raise InputError(
+            f"{name}: {written.name!r} was in % in the training table, and its numbers here may be fractions "
+            "or percentages. Save both tables in the same format"
+        )
+
+
 def _texts(cells: np.ndarray) -> list[str]:
     from pandas.api.types import infer_dtype
 
@@ -191,7 +206,7 @@ def open_queries(
     """Open a table of new rows, or standard input for `-`."""
     from torchknn._tables.io.formats import open_table
 
-    with open_table(path, hints, schema.feature_names) as table:
+    with open_table(path, hints, () if schema.sparse else schema.feature_names) as table:
         yield QueryTable(schema, table, labelled)
 
 
@@ -200,14 +215,16 @@ def read_test(
 ) -> Examples:
     """The usable rows of a labelled table. Their schema has any new classes as well as the known ones."""
     with open_queries(path, schema, hints, labelled=True) as queries:
-        parts = [(block.usable, block.labels, *block.columns) for block in queries.blocks(progress)]
+        parts = [
+            (block.usable, block.entries, block.labels, *block.columns) for block in queries.blocks(progress)
+        ]
     if queries.strays:
         faults = listed_faults([queries.strays[at] for at in sorted(queries.strays)])
         end = ". " if len(queries.strays) == 1 else "\n"
         raise InputError(faults, end, "Correct such a value, or mark it as missing with NA")
     if not parts:
         raise InputError(f"{queries.name} has no rows")
-    usable, *pieces = zip(*parts, strict=True)
+    usable, entries, *pieces = zip(*parts, strict=True)
     rows = np.flatnonzero(np.concatenate(usable))
     labels, *columns = (Column.joined(piece).take(rows) for piece in pieces)
     notes = queries.notes
@@ -217,7 +234,10 @@ def read_test(
         classes, targets = _classes(queries.name, schema.classes, labels, notes)
         schema = replace(schema, classes=classes)
     dropped = queries.rows - queries.totals - len(rows)
-    return Examples(queries.name, schema, columns, targets, rows, dropped=dropped, notes=notes)
+    matrix = stacked(entries)[rows] if schema.sparse else None
+    return Examples(
+        queries.name, schema, columns, targets, rows, dropped=dropped, notes=notes, entries=matrix
+    )
 
 
 def _classes(

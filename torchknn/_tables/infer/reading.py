@@ -15,7 +15,10 @@ from .examples import Examples
 from .label import Candidate, LabelInDoubt
 from .options import Reading, chosen_columns
 from .selection import Selection
+from .sparse import read_sparse
 from .totals import mark_totals
+
+Ask = Callable[[LabelInDoubt], Candidate]
 
 BUILT_IN = {"iris": "species", "skin": "class"}  # and the names of their labels
 
@@ -24,7 +27,7 @@ def read_examples(
     data: str | os.PathLike[str],
     reading: Reading | None = None,
     progress: Progress | None = None,
-    ask: Callable[[LabelInDoubt], Candidate] | None = None,
+    ask: Ask | None = None,
 ) -> Examples:
     """Read `iris`, `skin`, a file, or `-` for standard input. `progress` follows a download or a long read.
 
@@ -40,22 +43,28 @@ def read_examples(
     from torchknn._tables.io.formats import open_table
 
     with open_table(data, reading) as table:
-        chosen = chosen_columns(table, reading)
-        wanted = [at for at in range(len(table.names)) if at not in chosen.ignored]
-        if chosen.features and chosen.label is not None:
-            wanted = sorted({*chosen.features, chosen.label})
-        # A label keeps its spelling, so the likely ones are read as text.
-        named = [at for at in wanted if at == table.label or is_label_name(table.names[at])]
-        labels = (named or wanted[-1:]) if chosen.label is None else [chosen.label]
-        as_written = {*chosen.categorical, *labels}
-        selection = Selection(table, *_read_columns(table, wanted, as_written, progress), reading)
-        label = _label(selection, ask)
-        if label not in as_written and selection.written[label].words is None:
-            selection.written |= _read_columns(table, [label], {label}, None)[1]
-        return selection.examples(label)
+        found = read_sparse(table, reading, progress) if table.sparse else table
+        return found if isinstance(found, Examples) else _read_table(found, reading, progress, ask)
 
 
-def _label(selection: Selection, ask: Callable[[LabelInDoubt], Candidate] | None) -> int:
+def _read_table(table: Table, reading: Reading, progress: Progress | None, ask: Ask | None) -> Examples:
+    chosen = chosen_columns(table, reading)
+    wanted = [at for at in range(len(table.names)) if at not in chosen.ignored]
+    if chosen.features and chosen.label is not None:
+        wanted = sorted({*chosen.features, chosen.label})
+    # Classes keep their spelling, so a likely label is read as text. Any other is read again.
+    named = [at for at in wanted if at == table.label or is_label_name(table.names[at])]
+    labels = (named or wanted[-1:]) if chosen.label is None else [chosen.label]
+    measurements = table.varied if reading.task != "classify" else ()
+    as_written = {*chosen.categorical, *(at for at in labels if at not in measurements)}
+    selection = Selection(table, *_read_columns(table, wanted, as_written, progress), reading)
+    label = _label(selection, ask)
+    if label not in as_written and selection.written[label].words is None and not selection.regresses(label):
+        selection.written |= _read_columns(table, [label], {label}, None)[1]
+    return selection.examples(label)
+
+
+def _label(selection: Selection, ask: Ask | None) -> int:
     try:
         return selection.label()
     except LabelInDoubt as doubt:

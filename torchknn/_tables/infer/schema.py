@@ -1,10 +1,12 @@
 """What a model remembers of its table, and how that turns columns into a matrix."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+
+from torchknn._tables.io.libsvm import feature_index, feature_name
 
 from .categories import numeric_values, places_in, sorted_words  # noqa: F401  TEMPORARY
 from .columns import Column
@@ -45,10 +47,25 @@ class Feature:
 
 
 @dataclass(frozen=True)
+class SparseFeatures(Sequence[Feature]):
+    """The features of a wide LIBSVM file. There may be millions, so each is made when it is asked for."""
+
+    indices: range
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, at: Any) -> Any:
+        if isinstance(at, slice):
+            return [self[place] for place in range(len(self))[at]]
+        return Feature(feature_name(self.indices[at]), 1 + self.indices[at] - self.indices.start)
+
+
+@dataclass(frozen=True)
 class Schema:
     """The features and label of a training table. A model file keeps it, as `as_dict` gives it."""
 
-    features: list[Feature]
+    features: Sequence[Feature]
     label: str
     classes: list[str]  # as spelt in the file, in the order of `sorted_words`; none in a regression
     label_position: int
@@ -56,17 +73,40 @@ class Schema:
     named: bool  # whether it had a header
     task: str = "classify"  # or regress
     label_unit: str = ""
-    sparse: bool = False  # whether the matrix is a SciPy CSR matrix
 
     def as_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        if isinstance(self.features, SparseFeatures):
+            indices = self.features.indices
+            return {**vars(self), "features": {"start": indices.start, "stop": indices.stop}}
+        return {**vars(self), "features": [dict(vars(feature)) for feature in self.features]}
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "Schema":
-        return cls(**{**saved, "features": [Feature(**feature) for feature in saved["features"]]})
+        kept = saved["features"]
+        features: Sequence[Feature]
+        if isinstance(kept, Mapping):
+            features = SparseFeatures(range(kept["start"], kept["stop"]))
+        else:
+            features = [Feature(**feature) for feature in kept]
+        return cls(**{**saved, "features": features})
+
+    @property
+    def sparse(self) -> bool:
+        """Whether the matrix is a SciPy CSR matrix."""
+        return isinstance(self.features, SparseFeatures)
+
+    @property
+    def indices(self) -> Sequence[int] | None:
+        """Each feature's index in a LIBSVM file, if the training table was one."""
+        if isinstance(self.features, SparseFeatures):
+            return self.features.indices
+        indices = [index for name in self.feature_names if (index := feature_index(name)) is not None]
+        return indices if len(indices) == len(self.features) else None
 
     @property
     def feature_names(self) -> list[str]:
+        if isinstance(self.features, SparseFeatures):
+            return list(map(feature_name, self.features.indices))
         return [feature.name for feature in self.features]
 
     @property
@@ -82,14 +122,18 @@ class Schema:
         ]
 
     @property
-    def offsets(self) -> list[int]:
+    def offsets(self) -> Sequence[int]:
         """Where each feature starts in the matrix, and last the matrix's width."""
+        if self.sparse:
+            return range(len(self.features) + 1)
         widths = [1 if feature.categories is None else len(feature.categories) for feature in self.features]
         return np.cumsum([0, *widths]).tolist()
 
     @property
     def one_hot(self) -> np.ndarray:
         """For each column of the matrix, whether it stands for a category."""
+        if self.sparse:
+            return np.zeros(len(self.features), dtype=bool)
         return np.repeat([feature.categories is not None for feature in self.features], np.diff(self.offsets))
 
     def values(self, row: np.ndarray) -> list[float | str]:

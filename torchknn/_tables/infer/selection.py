@@ -1,12 +1,10 @@
 """Which of a table's columns and rows to learn from, and what to tell the user about the rest."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from torchknn._tables.io.table import Table
 from torchknn._tables.names import is_label_name
-from torchknn._tables.wording import counted, joined, listed
+from torchknn._tables.wording import joined, listed
 from torchknn._util.errors import Argument, InputError, Message
 
 from . import exclusions
@@ -18,6 +16,7 @@ from .exclusions import EMPTY, FREE_TEXT, LABEL_AGAIN, LIKELY_ID, ROW_NUMBERS
 from .kinds import Typed, describe_stray, typed
 from .label import guess_label, is_measurement
 from .options import Reading, chosen_columns
+from .rows import complete_rows, labelled_rows, selected_rows
 from .schema import Feature, Schema
 
 label_words = Column.as_labels  # TEMPORARY
@@ -59,17 +58,17 @@ class Selection:
     def examples(self, label: int) -> Examples:
         table = self.table
         self.unused.pop(label, None)
-        regress = self._regresses(label)
+        regress = self.regresses(label)
         labels = self.typed[label].column if regress else self.written[label].as_labels()
-        selected = self._selected_rows()
+        selected = selected_rows(table.name, len(self.lines), self.reading.rows)
         if regress and (fault := self._stray(label, selected)):
             mend = ". Correct it, or take the label as classes with "
             raise InputError(fault, mend, Argument("task", "classify"))
-        rows = self._labelled_rows(labels, selected)
-        features = self._features(label, rows)
+        rows = labelled_rows(table.name, labels, selected, self.left_out)
+        features = {} if table.sparse else self._features(label, rows)
         refuse_columns([(table.handle(at), fault) for at in features if (fault := self._stray(at, rows))])
         if not self.reading.impute:
-            rows = self._complete_rows(features.values(), rows)
+            rows = complete_rows(table.name, features.values(), rows, self.left_out)
         kept = slice(None) if len(rows) == len(self.lines) and rows[0] == 0 else rows
         features = {at: column.take(kept) for at, column in features.items()}
         labels = labels.take(kept)
@@ -107,7 +106,8 @@ class Selection:
             self.reading.impute,
             len(selected) - len(rows),
             self._all_left_out(),
-            [*table.notes, *filter(None, notes)],
+            list(filter(None, notes)),
+            table.encoding,
         )
 
     def _useless_columns(self) -> dict[int, str]:
@@ -129,7 +129,7 @@ class Selection:
                 reasons[at] = reason or _BESIDE
         return reasons
 
-    def _regresses(self, label: int) -> bool:
+    def regresses(self, label: int) -> bool:
         column = self.typed[label].column
         if self.reading.task == "auto":
             padded = _has_padded_codes(self.written[label])
@@ -140,22 +140,6 @@ class Selection:
             )
             raise InputError(Argument("task", "regress"), holds)
         return self.reading.task == "regress"
-
-    def _selected_rows(self) -> np.ndarray:
-        rows = np.arange(len(self.lines))[self.reading.rows or slice(None)]
-        if not len(rows):
-            none = f" selects none of the {counted(len(self.lines), 'row')} of {self.table.name}"
-            raise InputError(Argument("rows"), none)
-        return rows
-
-    def _labelled_rows(self, labels: Column, rows: np.ndarray) -> np.ndarray:
-        unlabelled = labels.missing[rows]
-        if unlabelled.all():
-            empty = f"{self.table.name}: the label {labels.name!r} is empty. Name another with "
-            raise InputError(empty, Argument("label"))
-        if unlabelled.any():
-            self.left_out.append(f"{counted(int(unlabelled.sum()), 'row')} with no label")
-        return rows[~unlabelled]
 
     def _features(self, label: int, rows: np.ndarray) -> dict[int, Column]:
         """The columns to learn from, without those, such as remarks, whose gaps would cost most rows."""
@@ -177,27 +161,6 @@ class Selection:
             mend = ("Name one to use with ", Argument("features")) if columns else (_ONE_COLUMN,)
             raise InputError(self._lacks("features"), ". ", *mend)
         return {at: column for at, column in columns.items() if at not in self.unused}
-
-    def _complete_rows(self, features: Iterable[Column], rows: np.ndarray) -> np.ndarray:
-        incomplete = np.zeros(len(rows), dtype=bool)
-        gaps = {}
-        for column in features:
-            if column.has_gaps and (missing := column.missing[rows]).any():
-                incomplete |= missing
-                gaps[column.name] = int(missing.sum())
-        names = listed(sorted(gaps, key=gaps.__getitem__, reverse=True), 3)
-        impute = Argument("impute", True)
-        if incomplete.all():
-            raise InputError(
-                f"{self.table.name}: every row has a missing value (in {names}). ",
-                *("Fill them with ", impute, ", or leave a column out with ", Argument("ignore")),
-            )
-        if gaps:
-            count = counted(int(incomplete.sum()), "row")
-            self.left_out.append(
-                Message(f"{count} with a missing value (in {names}; ", impute, " fills them)")
-            )
-        return rows[~incomplete]
 
     def _stray(self, at: int, rows: np.ndarray) -> Message | None:
         """The first cell in these rows of a numeric column that is no number."""

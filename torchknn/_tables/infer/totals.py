@@ -23,6 +23,9 @@ def mark_totals(
 
     The totals, with any footnotes below them, are added to `table.left_out`.
     """
+    if table.sparse:
+        yield from ((block, len(block.lines)) for block in blocks if len(block.lines))
+        return
     held = None
     for block in blocks:
         if held and len(block.lines) < _WINDOW:  # If it is the last, it must have the whole window.
@@ -34,7 +37,7 @@ def mark_totals(
     if held and len(held.lines):
         count = _count_totals(held.take(slice(-_WINDOW, None)), values)
         if count:
-            table.left_out.append(f"totals from {table.unit} {held.lines[-count]} on")
+            table.leave_out(f"totals from {table.unit} {held.lines[-count]} on")
         yield held, len(held.lines) - count
 
 

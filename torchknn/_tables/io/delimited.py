@@ -1,13 +1,9 @@
 """Text tables, in blocks of bounded size."""
 
 import io
-import math
 import re
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator
 from functools import partial
-from itertools import islice
-from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -16,136 +12,83 @@ from torchknn._tables import limits
 from torchknn._tables.wording import counted
 from torchknn._util.errors import InputError
 
-from .arff import arff_layout, is_arff
+from .arff import arff_layout, check_arff_rows, is_arff
 from .cells import MISSING_NUMBERS
 from .layout import WHITESPACE, Layout, comment_pattern, find_layout, split_line
+from .libsvm import is_libsvm, libsvm_table
 from .numerals import is_vast
+from .orange import orange_layout
 from .table import Block, Hints, Table
+from .text import TextFile
 
-BLOCK_CHARACTERS = 1 << 20
+BLOCK_CHARACTERS = 1 << 21
 _BLOCK_ROWS = 4000  # at least, or the cost of each column of a wide table would add up
 # Before 3.1, pandas rounds the last digit of a float wrongly unless it is asked not to.
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 _EXACT_FLOATS = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # in order of preference
 
 
-def text_table(
-    name: str,
-    file: IO[bytes],
-    done: Callable[[], float],
-    hints: Hints,
-    expected: Collection[str],
-    sheet_width: int = 0,
-) -> Table:
-    """A seekable file of delimited text or ARFF. `done()` tells how much of it has been read."""
-    opened = partial(_decoded, name, file, _encoding(name, file))
-    with opened() as text:
-        lines = _first_lines(name, text)
-        if is_arff(lines):
-            text.seek(0)
-            layout, nominal = arff_layout(name, text)
-        else:
-            layout, nominal = find_layout(name, lines, hints, expected, sheet_width), frozenset()
-
-    titles = [f"{counted(layout.titles, 'line')} above the table"] if layout.titles else []
-    left_out = list(titles)
+def text_table(file: TextFile, hints: Hints, expected: Collection[str], sheet_width: int = 0) -> Table:
+    """A file of delimited text, or in the format of LIBSVM, Weka or Orange."""
+    name, lines = file.name, _first_lines(file)
+    if not sheet_width and is_libsvm(lines):
+        return libsvm_table(file)
+    if arff := is_arff(lines):
+        with file.opened() as read:
+            layout = arff_layout(name, iter(partial(read, 0), ""))
+    else:
+        layout = orange_layout(name, lines) or find_layout(name, lines, hints, expected, sheet_width)
+    left_out = [f"{counted(layout.titles, 'line')} above the table"] if layout.titles else []
 
     def blocks(as_written: Collection[int], keep_empty: bool) -> Iterator[Block]:
         parser = _Parser(name, layout, {*as_written, *layout.text_columns}, keep_empty)
-        size = max(BLOCK_CHARACTERS, min(_BLOCK_ROWS * len(lines[-1]), 32 * BLOCK_CHARACTERS))
-        with opened() as text:
-            line = 1 + sum(1 for _ in islice(text, layout.start))
-            while piece := _whole_lines(name, text, size):
+        size = max(BLOCK_CHARACTERS, min(_BLOCK_ROWS * len(lines[-1]), 16 * BLOCK_CHARACTERS))
+        with file.opened() as read:
+            line = 1 + sum(1 for _ in range(layout.start) if read(0))
+            while piece := read(size):
+                if arff:
+                    check_arff_rows(name, piece)
                 while (rows := parser.parse(piece, line)) is None:
-                    more = (
-                        _whole_lines(name, text, size) if len(piece) < size + limits.LINE_CHARACTERS else ""
-                    )
+                    more = read(size) if len(piece) < size + limits.LINE_CHARACTERS else ""
                     if not more:
                         raise InputError(f"{name}, line {parser.trouble}: a quotation mark is never closed")
                     piece += more
-                line += piece.count("\n")
-                yield Block(*rows, done())
-        if parser.commented:
-            comments = f"{counted(parser.commented, 'comment')} (starting with {layout.comment})"
-            left_out[:] = [*titles, comments]
+                line += parser.lines
+                yield Block(*rows, file.done())
+        if parser.commented and not arff:
+            table.leave_out(f"{counted(parser.commented, 'comment')} (starting with {layout.comment})")
 
-    last = len(layout.header) - 1
-    return Table(
+    table = Table(
         name,
         layout.header,
         blocks,
         layout.separator,
         layout.notation,
-        categorical=nominal,
-        label=last if last in nominal else None,
+        categorical=layout.categorical,
+        label=layout.label,
+        ignored=layout.ignored,
+        varied=layout.varied,
         left_out=left_out,
+        encoding=file.unusual_encoding,
     )
+    return table
 
 
-def _encoding(name: str, file: IO[bytes]) -> str:
-    from charset_normalizer import from_bytes
-
-    # ASCII reads alike in UTF-8 and Windows-1252, so the evidence is the first piece with anything else.
-    file.seek(0)
-    while (piece := file.read(1 << 16)).isascii() and b"\0" not in piece:
-        if not piece:
-            return "utf_8"
-    while piece[-1] > 127 and (more := file.read(2)):  # End on a whole character.
-        piece += more
-    # The library's own ranking is made for prose: in a table it takes UTF-8's `≤50K` for Windows-1252.
-    matches = from_bytes(piece, cp_isolation=_ENCODINGS, threshold=math.inf)
-    match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
-    if match is None:
-        raise _not_text(name)
-    return "utf_8_sig" if match.encoding == "utf_8" else match.encoding
-
-
-def _not_text(name: str) -> InputError:
-    return InputError(
-        f"{name} is not a table: it is not text in UTF-8, Windows-1252 or UTF-16 with a byte-order mark, "
-        "nor .xlsx, Parquet or .npz"
-    )
-
-
-@contextmanager
-def _decoded(name: str, file: IO[bytes], encoding: str) -> Iterator[IO[str]]:
-    file.seek(0)
-    text = io.TextIOWrapper(file, encoding)
-    try:
-        yield text
-    except UnicodeError:
-        raise InputError(f"{name} mixes text encodings, or is damaged. Save it as UTF-8") from None
-    finally:
-        if not file.closed:
-            text.detach()
-
-
-def _whole_lines(name: str, text: IO[str], size: int) -> str:
-    """About `size` characters, up to the end of a line."""
-    piece = text.read(size)
-    rest = text.readline(limits.LINE_CHARACTERS)
-    if len(rest) == limits.LINE_CHARACTERS:
-        raise InputError(
-            f"{name} has a line of over {limits.LINE_CHARACTERS:,} characters, which is the limit"
-        )
-    return piece + rest
-
-
-def _first_lines(name: str, text: IO[str]) -> list[str]:
+def _first_lines(file: TextFile) -> list[str]:
     """Enough lines to judge the layout by, however many comments come first."""
     lines: list[str] = []
     rows = characters = 0
-    while (rows < 5 or (rows < 1000 and characters < 1 << 17)) and (line := _whole_lines(name, text, 0)):
-        lines.append(line)
-        if line.strip() and not line.startswith(("# ", "%")):
-            rows += 1
-            characters += len(line)
+    with file.opened() as read:
+        while (rows < 5 or (rows < 1000 and characters < 1 << 17)) and (line := read(0)):
+            lines.append(line)
+            if line.strip() and not line.startswith(("# ", "%")):
+                rows += 1
+                characters += len(line)
     start = "".join(lines[:100])[:4096]
     if len(re.findall(r"[\x00-\x08\x0e-\x1a]", start)) > 1 + len(start) // 20:
-        raise _not_text(name)
+        raise file.not_text()
     if re.match(r'\s*[\[{]\s*["\[{]', start):
-        raise InputError(f"{name} is JSON, not a table. Save it as CSV")
+        raise InputError(f"{file.name} is JSON, not a table. Save it as CSV")
     return lines
 
 
@@ -161,6 +104,7 @@ class _Parser:
         self.padding = " " if keep_empty and layout.separator != WHITESPACE else f' \t"{layout.separator}'
         self.trouble = 0  # the line at which parsing last failed
         self.commented = 0  # lines among the rows
+        self.lines = 0  # in the text that was parsed last
         # A quoted cell is matched first, so that a line inside it is never taken for a comment.
         quoted = rf"(?<![^{layout.separator}\n]){layout.quote}(?:[^{layout.quote}]|{layout.quote * 2})*+"
         self.comments = re.compile(f"({quoted})|{comment_pattern(layout.comment, layout.separator)}", re.M)
@@ -184,7 +128,8 @@ class _Parser:
         if vast := {at for at, cells in enumerate(columns) if cells.dtype != object and is_vast(cells)}:
             columns = self._read(text, self.as_written | vast)
         offsets = np.arange(len(columns[0]))
-        if len(offsets) < text.count("\n"):
+        self.lines = text.count("\n") if self.layout.quote in text or self.layout.escape else len(offsets)
+        if len(offsets) < self.lines:
             for cells in (cells for cells in columns if cells.dtype == object):
                 offsets[1:] += np.cumsum([str(cell).count("\n") for cell in cells[:-1]], dtype=np.intp)
         for spare in columns[self.width :]:
@@ -209,7 +154,7 @@ class _Parser:
             na_values={at: marks for at in range(self.fields) if at not in as_written},
             keep_default_na=False,
             skip_blank_lines=False,
-            skipinitialspace=True,
+            skipinitialspace=" " in text,  # which is slow
             decimal=layout.notation.decimal,
             quotechar=layout.quote,
             escapechar=layout.escape,

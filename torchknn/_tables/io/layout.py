@@ -18,6 +18,7 @@ from .table import Hints, check_width
 
 WHITESPACE = " "
 _SEPARATORS = ("\t", ";", ",", "|", WHITESPACE)  # in order of preference
+_MANY_VALUES = 100
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Layout:
     quote: str = '"'
     escape: str | None = None
     comment: str = "#"
+    # What is known of the columns, as in `Table`:
+    label: int | None = None
+    categorical: frozenset[int] = frozenset()
+    ignored: frozenset[int] = frozenset()
+    varied: frozenset[int] = frozenset()
 
 
 class _Record(NamedTuple):
@@ -63,9 +69,7 @@ def find_layout(
     A spreadsheet that has been copied to CSV has a `sheet_width`: its cells are never out of line.
     """
     header = hints.header
-    separator = "," if sheet_width else max(_SEPARATORS, key=lambda candidate: _fit(lines, candidate))
-    if not _fit(lines, separator):
-        separator = ","
+    separator = "," if sheet_width else _find_separator(lines)
     records = _records(lines, separator)
     if not records:
         raise InputError(f"{name} has no rows")
@@ -86,19 +90,18 @@ def find_layout(
     names = names + [""] * (width - len(names))
     while len(names) > width and not names[-1]:
         names.pop()
-    notation = find_notation(
-        zip_longest(*(row.cells for row in rows), fillvalue=""), separator, hints.decimal
-    )
-    text_columns = {
-        column
-        for row in rows
-        for column, cell in enumerate(row.cells)
-        if cell not in MISSING_NUMBERS and not is_number(cell, notation.decimal)
+    columns = _columns(rows)
+    notation = find_notation(columns, separator, hints.decimal)
+    words = {
+        cell for cell in set().union(*columns) - MISSING_NUMBERS if not is_number(cell, notation.decimal)
     }
+    text_columns = {at for at, cells in enumerate(columns) if not words.isdisjoint(cells)}
+    varied = (
+        frozenset(at for at, cells in enumerate(columns) if len(set(cells)) > _MANY_VALUES) - text_columns
+    )
     if first == 0 and separator != WHITESPACE and not any(names):
         start = 0  # Rows of empty cells at the top are rows too.
-    most_fields = max((len(row.cells) for row in rows), default=0)
-    return Layout(names, start, separator, notation, text_columns, most_fields, titles)
+    return Layout(names, start, separator, notation, text_columns, len(columns), titles, varied=varied)
 
 
 class _Sample:
@@ -109,14 +112,9 @@ class _Sample:
         self.separator = separator
         body = records[len(records) // 2 :]
         self.width = _usual_width(body)[0]
-        self.used = {at for record in records[1:] or records for at, cell in enumerate(record.cells) if cell}
-        lead: Counter[int] = Counter()
-        for record in body[-50:]:
-            for column, cell in enumerate(record.cells):
-                if cell not in MISSING_NUMBERS:
-                    lead[column] += 1 if is_numeral(cell) else -1
-        self.numeric = {column for column, numbers in lead.items() if numbers >= 0}
-        self.filled = max(sum(map(bool, record.cells[: self.width])) for record in body)
+        self.used = {at for at, cells in enumerate(_columns(records[1:] or records)) if any(cells)}
+        self.numeric = {at for at, cells in enumerate(_columns(body[-50:])) if _mostly_numerals(cells)}
+        self.filled = max(len(cells := record.cells[: self.width]) - cells.count("") for record in body)
 
     def find_start(self, name: str, header: bool | None, expected: set[str]) -> tuple[int | None, int]:
         """Which record is the header, if any, and which is the first row."""
@@ -198,6 +196,15 @@ class _Sample:
         )
 
 
+def _columns(records: list[_Record]) -> list[tuple[str, ...]]:
+    return list(zip_longest(*(record.cells for record in records), fillvalue=""))
+
+
+def _mostly_numerals(cells: Sequence[str]) -> bool:
+    present = [cell for cell in cells if cell not in MISSING_NUMBERS]
+    return 2 * sum(map(is_numeral, present)) >= len(present) > 0
+
+
 def _stands_out(numbers: list[str], below: Counter[str]) -> bool:
     """Whether a word that is not among those `below` it is more likely a name than a rare class."""
     fewest = min(below.values(), default=0)
@@ -232,7 +239,7 @@ def _records(lines: Sequence[str], separator: str) -> list[_Record]:
     records, start = [], 0
     with suppress(csv.Error):  # A huge cell ends the sample.
         for row in reader:
-            if any(cells := [cell.strip() for cell in row]):
+            if any(cells := list(map(str.strip, row))):
                 records.append(_Record(start, reader.line_num, cells))
             start = reader.line_num
     return records
@@ -243,10 +250,15 @@ def _usual_width(records: list[_Record]) -> tuple[int, int]:
     return max(Counter(len(record.cells) for record in records).items(), key=lambda item: item[::-1])
 
 
+def _find_separator(lines: list[str]) -> str:
+    text = "".join(lines)
+    present = [mark for mark in _SEPARATORS if mark in text or (mark == WHITESPACE and "\t" in text)]
+    fits = {separator: _fit(lines, separator) for separator in present if present != [","]}
+    return max(fits, key=fits.__getitem__) if any(fits.values()) else ","
+
+
 def _fit(lines: list[str], separator: str) -> float:
     """How well a separator explains the lines: it should give equal rows, and set numbers apart."""
-    if separator != WHITESPACE and not any(separator in line for line in lines):
-        return 0
     records = _records(lines, separator)
     if not records:
         return 0

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +22,10 @@ _OTHER = {".": ",", ",": "."}
 _MINUS = "\u2212"  # which Nordic locales write
 _SEPARATORS = "' \u00a0\u2009\u202f\u2019"  # of thousands, besides the mark that is not the decimal one
 _ONES = str.maketrans("23456789", "1" * 8)
+_LATER_ZERO = re.compile(r"0(?<=[0-9.,]0)")
 _PLAIN = {
     mark: re.compile(rf"[+-]?(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]{{1,4}})?")
-    for mark in _OTHER
+    for mark in (*_OTHER, ".,")
 }
 _GROUPED = {
     mark: re.compile(
@@ -68,12 +70,12 @@ def find_notation(columns: Iterable[Sequence[str]], separator: str, given: str |
 
 def is_number(word: str, marks: str = ".,") -> bool:
     """Whether a word is a plain number under one of these decimal marks."""
-    return any(_PLAIN[mark].fullmatch(word) for mark in marks)
+    return bool(_PLAIN[marks].fullmatch(word))
 
 
 def is_numeral(word: str) -> bool:
     """Whether a word is a number in any notation."""
-    return any(_plain(word, mark) for mark in _OTHER)
+    return bool(_PLAIN[".,"].fullmatch(word) or _plain(word, ".") or _plain(word, ","))
 
 
 def exact_value(word: str) -> Decimal | None:
@@ -149,13 +151,14 @@ def _forms(cells: Sequence[str]) -> Counter[str]:
 
     Units are taken off.
     """
-    ones = re.sub(r"0(?<=[0-9.,]0)", "1", "\0".join(cells).translate(_ONES))
+    ones = _LATER_ZERO.sub("1", "\0".join(cells).translate(_ONES))
     forms: Counter[str] = Counter()
     for form, count in Counter(ones.split("\0")).items():
         forms[split_unit(form)[0]] += count
     return forms
 
 
+@lru_cache(maxsize=1024)  # The same few forms are judged in every column.
 def _plain(word: str, decimal: str) -> str:
     """A number with this decimal mark as Python writes it; empty for any other word."""
     word = word.replace(_MINUS, "-")

@@ -1,10 +1,12 @@
 """An open table, whatever its format: names, and blocks of cells."""
 
+import io
+import os
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +19,8 @@ from .cells import cleaned, folded
 from .numerals import MARK_NAMES, Notation
 
 Progress = Callable[[int, int], None]  # called with how much is done, and of what total
+
+_BLOCK_CELLS = 1 << 21
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +35,13 @@ class Hints:
     def __post_init__(self) -> None:
         if self.decimal is not None:
             check_choice("decimal", self.decimal, MARK_NAMES.values())
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except LookupError:
+            examples = "such as cp1251, shift_jis or latin-1"
+            raise InputError(
+                Argument("encoding"), f" must be a text encoding, {examples}; got {self.encoding!r}"
+            ) from None
 
 
 class Block(NamedTuple):
@@ -39,9 +50,11 @@ class Block(NamedTuple):
     lines: np.ndarray  # where each row starts in the file, from 1
     cells: list[np.ndarray]  # an array for each column: numbers, or objects
     done: float  # the share of the file that has been read
+    entries: Any = None  # in a sparse table, a CSR matrix with a column for each index
 
     def take(self, rows: slice) -> "Block":
-        return Block(self.lines[rows], [cells[rows] for cells in self.cells], self.done)
+        entries = None if self.entries is None else self.entries[rows]
+        return Block(self.lines[rows], [cells[rows] for cells in self.cells], self.done, entries)
 
     def followed_by(self, other: "Block") -> "Block":
         cells = [
@@ -68,9 +81,11 @@ class Table:
     categorical: frozenset[int] = frozenset()  # columns that the file declares to hold categories
     label: int | None = None  # the column that the format means as the label
     ignored: frozenset[int] = frozenset()  # columns that the file declares to be no features
+    varied: frozenset[int] = frozenset()  # columns of numbers whose first rows hold very many values
     only_features: bool = False  # whether every column but the label is meant as one, as in an array
     left_out: list[str] = field(default_factory=list)
-    notes: list[Message] = field(default_factory=list)
+    sparse: bool = False  # whether the features are in `Block.entries`, and have no place in the header
+    encoding: str = ""  # of text that is not UTF-8
 
     def __post_init__(self) -> None:
         check_width(self.name, len(self.header))
@@ -90,6 +105,11 @@ class Table:
             names.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
         return names
 
+    def leave_out(self, what: str) -> None:
+        """Say what is no row, once, however often the rows are read."""
+        if what not in self.left_out:
+            self.left_out.append(what)
+
     def handle(self, position: int) -> str | int:
         """How a user names a column."""
         return self.names[position] if self.header[position] else position + 1
@@ -102,6 +122,16 @@ class Table:
 
 def unnamed(position: int) -> str:
     return f"column {position + 1}"
+
+
+def rows_at_a_time(width: int) -> int:
+    return min(max(_BLOCK_CELLS // max(width, 1), 2048), 1 << 17)
+
+
+def share_read(file: IO[bytes]) -> Callable[[], float]:
+    """A function that tells how far through a file its reader is."""
+    size = max(file.seek(0, os.SEEK_END), 1)
+    return lambda: file.tell() / size
 
 
 def check_width(name: str, columns: int) -> None:

@@ -1,18 +1,19 @@
 """Writing a table as CSV or TSV, a block at a time."""
 
 import gzip
-import io
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
-from torchknn._util.atomic import replacing
+from torchknn._util.atomic import writing
 from torchknn._util.errors import Argument, InputError
 
 from .numerals import is_numeral
+from .units import split_unit
 
 _OTHER_FORMATS = {
     ".xlsx",
@@ -48,11 +49,11 @@ def table_writer(
 ) -> Iterator[Callable[[Sequence[list[str]]], None]]:
     """Yield a function that appends rows, given column by column. `-` is standard output."""
     with ExitStack() as stack:
-        file: io.BufferedIOBase
+        file: BinaryIO | gzip.GzipFile
         if path == "-":
-            file = sys.stdout.buffer  # type: ignore[assignment]
+            file = sys.stdout.buffer
         else:
-            file = stack.enter_context(stack.enter_context(replacing(path)).open("wb"))
+            file = stack.enter_context(writing(path))
             if os.fspath(path).lower().endswith(".gz"):
                 file = stack.enter_context(gzip.GzipFile("", "wb", 1, file))
 
@@ -77,4 +78,8 @@ def _escaped(cells: list[str], separator: str) -> list[str]:
 
 
 def _is_formula(cell: str) -> bool:
-    return cell.lstrip().startswith(_FORMULA_STARTS) and not is_numeral(cell.strip())
+    """Signs alone, as in `+` or `+/-`, compute nothing; nor does a number such as `-5%`."""
+    text = cell.strip()
+    if not text.startswith(_FORMULA_STARTS) or not text.strip("=+-@/*<> "):
+        return False
+    return not is_numeral(split_unit(text)[0])
