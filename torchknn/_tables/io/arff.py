@@ -54,11 +54,13 @@ def arff_layout(name: str, lines: Iterator[str]) -> Layout:
     )
 
 
-def check_arff_rows(name: str, text: str) -> None:
-    """Refuse the kinds of row that would be misread as plain ones."""
-    for kind, pattern in _UNREADABLE.items() if "{" in text else ():
-        if pattern.search(text):
-            raise _unreadable(name, kind)
+def plain_arff_rows(name: str, pieces: Iterator[str]) -> Iterator[str]:
+    """Pass the text on, but refuse the kinds of row that would be misread as plain ones."""
+    for text in pieces:
+        for kind, pattern in _UNREADABLE.items():
+            if "{" in text and pattern.search(text):
+                raise _unreadable(name, kind)
+        yield text
 
 
 def _unreadable(name: str, kind: str) -> InputError:
