@@ -12,7 +12,7 @@ from torchknn._engines.compiled.codegen.jit import inline, kernel
 from torchknn._engines.compiled.codegen.simd import Memory, Value, Variable, constant, loop
 from torchknn._engines.sampling import has_many_copies
 
-from .measure import Rows, Space
+from .measure import Rows, Space, as_array
 
 NO_COPIES = np.empty(0, np.int32)
 _MIX = 0x2545F4914F6CDD1D
@@ -41,13 +41,13 @@ def distinct_queries(queries: Tensor) -> tuple[Tensor, Tensor | None]:
     if not has_many_copies(queries):
         return queries, None
     firsts, places, _ = _groups(queries)
-    return torch.from_numpy(queries.numpy().take(firsts, 0)), torch.from_numpy(places)
+    return torch.from_numpy(as_array(queries).take(firsts, 0)).view(queries.dtype), torch.from_numpy(places)
 
 
 def _groups(rows: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each group's first row, each row's group, and each row's next copy."""
     count = len(rows)
-    data = rows.numpy().ravel().view(np.uint8)
+    data = as_array(rows).ravel().view(np.uint8)
     table = np.full(1 << (count + count // 4).bit_length(), -1, np.int32)
     firsts, places, next_copy = (
         np.empty(count, np.int64),

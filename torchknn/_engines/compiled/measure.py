@@ -14,27 +14,41 @@ from torchknn._core.arithmetic import LANES, log2, rounded_key, signed_key
 from torchknn._core.formulas import Powers
 from torchknn._core.metric import Kind, Metric
 from torchknn._engines.compiled.codegen.jit import inline, kernel, outlined
-from torchknn._engines.compiled.codegen.simd import Value, Variable, choose, constant, loop, when
+from torchknn._engines.compiled.codegen.simd import (
+    Value,
+    Variable,
+    choose,
+    constant,
+    from_float16,
+    loop,
+    when,
+)
 from torchknn._util.threads import parallel_for
 
 _NO_SCALES = np.empty(0)
 _FEW = 4
 
 
+def as_array(rows: Tensor) -> np.ndarray:
+    """The rows' memory. NumPy has no bfloat16, so those come as their bits."""
+    return (rows.view(torch.int16) if rows.dtype is torch.bfloat16 else rows).numpy()
+
+
 class Rows(NamedTuple):
     """`metric.Points` for kernels. The dtype is a run-time matter, so that one compile serves all."""
 
-    data: np.ndarray  # the bytes of uint8, float32 or float64 rows
+    data: np.ndarray  # the rows' bytes
     columns: int
     itemsize: int
+    flavor: bool  # int8 rather than uint8, or bfloat16 rather than float16
     cosine: bool
     scales: np.ndarray
 
     @staticmethod
     def of(rows: Tensor, metric: Metric) -> "Rows":
-        array = rows.numpy()
+        array, flavor = as_array(rows), rows.dtype in (torch.int8, torch.bfloat16)
         count, columns = array.shape
-        plain = Rows(array.ravel().view(np.uint8), columns, array.itemsize, False, _NO_SCALES)
+        plain = Rows(array.ravel().view(np.uint8), columns, array.itemsize, flavor, False, _NO_SCALES)
         if not metric.unit_length:
             return plain
         scales = np.empty(count)
@@ -62,13 +76,23 @@ def reader(rows: Any, row: Value) -> Callable[[Any, int, Value | None], Value]:
     start = rows.data + row * rows.columns * rows.itemsize
 
     def read(column: Any, lanes: int, count: Value | None) -> Value:
-        def stored_as(dtype: torch.dtype) -> Callable[[], Value]:
-            return lambda: start.view(dtype).load(column, lanes, count).to(torch.float64)
+        def stored(dtype: torch.dtype) -> Value:
+            return start.view(dtype).load(column, lanes, count)
+
+        def from_bytes() -> Value:
+            sign = rows.flavor.to(torch.int32) << 7
+            return ((stored(torch.uint8).to(torch.int32) ^ sign) - sign).to(torch.float64)
+
+        def from_halves() -> Value:
+            bits = stored(torch.int16)
+            brain = (bits.to(torch.int32) << 16).view(torch.float32)
+            return brain.where(rows.flavor, from_float16(bits)).to(torch.float64)
 
         return choose(
-            (rows.itemsize == 4, stored_as(torch.float32)),
-            (rows.itemsize == 1, stored_as(torch.uint8)),
-            (None, stored_as(torch.float64)),
+            (rows.itemsize == 4, lambda: stored(torch.float32).to(torch.float64)),
+            (rows.itemsize == 8, lambda: stored(torch.float64)),
+            (rows.itemsize == 1, from_bytes),
+            (None, from_halves),
         )
 
     return read
@@ -111,7 +135,7 @@ def measure(space: Any, queries: Any, query: Value, rows: Any, row: Value) -> tu
     def few_columns() -> tuple[Value, Value]:
         sizes = differences(0, _FEW, rows.columns).abs()
         squares = (sizes * sizes).fold()
-        # Stored as float32 or uint8, a difference is 0 or has a safe square.
+        # Stored in under 8 bytes, a difference is 0 or has a safe square.
         safe = (squares.clamp(*formulas.SAFE_SQUARES) == squares) | ((rows.itemsize | queries.itemsize) < 8)
         return choose(
             ((space.kind == Kind.EUCLIDEAN) & safe, lambda: _keyed(squares.sqrt())),

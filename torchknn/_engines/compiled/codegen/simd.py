@@ -87,6 +87,7 @@ class Value:
     __truediv__ = _operator("fdiv", "")
     __and__ = _operator("", "and_")
     __or__ = _operator("", "or_")
+    __xor__ = _operator("", "xor")
     __lshift__ = _operator("", "shl")
     __rshift__ = _operator("", "ashr")
     __lt__, __le__, __gt__, __ge__ = (_comparison(symbol) for symbol in ("<", "<=", ">", ">="))
@@ -185,6 +186,10 @@ class Value:
         bits = builder.get().bitcast(self.raw, ir.IntType(self.lanes))
         return Value(builder.get().zext(bits, ir.IntType(64)), torch.int64)
 
+    def count(self) -> "Value":
+        """How many of these booleans hold."""
+        return self.bitmask()._intrinsic("ctpop")
+
     @property
     def suffix(self) -> str:
         """How LLVM names this type in an overloaded intrinsic."""
@@ -198,6 +203,19 @@ class Value:
 def first_lanes(count: Value, lanes: int) -> Value:
     """Booleans that hold in the first `count` lanes."""
     return constant(list(range(lanes)), torch.int32, lanes) < count.to(torch.int32)
+
+
+def from_float16(bits: Value) -> Value:
+    """The float32 of each finite float16, given as int16 bits."""
+    if FEATURES & {"f16c", "fp-armv8"}:
+        half = ir.VectorType(ir.HalfType(), bits.lanes) if bits.lanes else ir.HalfType()
+        halves = builder.get().bitcast(bits.raw, half)
+        return Value(builder.get().fpext(halves, llvm_type(torch.float32, bits.lanes)), torch.float32)
+    # LLVM would call a library that numba does not link. Read as if normal, a subnormal x is x / 2 + 2^-15.
+    wide = bits.to(torch.int32)
+    normal = (((wide & 0x7FFF) << 13) + (112 << 23)).view(torch.float32)
+    size = normal.minimum(normal * 2.0 - 2.0**-14)
+    return (size.view(torch.int32) | (wide & -(1 << 31))).view(torch.float32)
 
 
 def _index(value: Value | int) -> Value:
