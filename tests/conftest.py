@@ -5,6 +5,11 @@ import pretend_cuda
 import pytest
 import torch
 
+from torchknn._core.metric import Metric
+from torchknn._engines.choice import COMPILER, can_do
+from torchknn._engines.declaration import Job
+from torchknn._engines.registry import ENGINES
+
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so it is set before any import
 
@@ -26,6 +31,14 @@ def _cuda(request, monkeypatch):
         pytest.skip("needs a CUDA device")
 
 
+@pytest.fixture(autouse=True)
+def _no_silent_fallback():
+    """`auto` turns to the torch engines if a compiled one raises, which would hide that from a test."""
+    yield
+    broken, COMPILER.broken = COMPILER.broken, False
+    assert not broken, "a compiled engine raised; see the log"
+
+
 @pytest.fixture
 def shared_data():
     """The folder of real data sets."""
@@ -35,15 +48,19 @@ def shared_data():
     return folder.resolve()
 
 
-@pytest.fixture(
-    params=[
-        *(pytest.param((name, "cpu"), id=name) for name in ("direct", "tree", "screen", "torch-screen")),
-        *(
-            pytest.param((name, "cuda"), id=f"cuda-{name}", marks=pytest.mark.cuda)
-            for name in ("direct", "screen", "triton")
-        ),
-    ]
-)
+def _engines():
+    """Each name that forces an engine for dense rows, on each device that it runs on, and `auto`."""
+    for device in ("cpu", "cuda"):
+        job = Job(Metric.named("minkowski", 2), torch.device(device), torch.float32, 1000, 3, 10, 5)
+        names = [name for name, engine in ENGINES.items() if can_do(engine, job)]
+        for name in ["auto", *names]:
+            if device == "cuda":
+                yield pytest.param((name, device), id=f"cuda-{name}", marks=pytest.mark.cuda)
+            elif name != "triton":  # its interpreter is too slow for all but tests/engines/tensor
+                yield pytest.param((name, device), id=name)
+
+
+@pytest.fixture(params=list(_engines()))
 def engine(request):
     """Keyword arguments that force each engine on each device."""
     name, device = request.param

@@ -26,6 +26,12 @@ def metric_id(options):
 def distances(queries, rows, p=2.0, metric="minkowski"):
     """The full float64 matrix, from differences."""
     queries, rows = (np.asarray(torch.as_tensor(x).detach().cpu().double()) for x in (queries, rows))
+    if metric == "dot":
+        return np.stack([-(rows * point).sum(1) for point in queries])
+    if metric == "haversine":
+        (north, east), (other_north, other_east) = queries.T[:, :, None], rows.T
+        across = np.cos(north) * np.cos(other_north) * np.sin((east - other_east) / 2) ** 2
+        return 2 * np.arcsin(np.sqrt((np.sin((north - other_north) / 2) ** 2 + across).clip(0, 1)))
     if metric == "cosine":
         u, v = (x / np.where(x.any(1), _norms(x, 2), 1)[:, None] for x in (queries, rows))
         result = np.stack([((v - point) ** 2).sum(1) / 2 for point in u])
@@ -58,10 +64,50 @@ def check(found, queries, rows, k, **metric):
     np.testing.assert_allclose(
         reported, expected, rtol=tolerance, atol=float(noise.max()) + 1e-44 * (tolerance > 1e-8)
     )
-    for query, chosen in enumerate(indices):
+    for row_distances, chosen, own in zip(table, indices, true, strict=True):
         assert len(set(chosen)) == k
-        equal = np.flatnonzero(table[query] == true[query, -1])
-        assert [row for row in chosen if row in equal] == list(equal[: np.isin(chosen, equal).sum()])
+        # At every place, equal rows stand in row order; at the last, they are also the first of their kind.
+        by_distance = np.argsort(own, kind="stable")
+        assert (np.diff(chosen[by_distance])[np.diff(own[by_distance]) == 0] > 0).all()
+        equal = np.flatnonzero(row_distances == own[-1])
+        assert list(chosen[own == own[-1]]) == list(equal[: (own == own[-1]).sum()])
+
+
+def ranked(queries, rows, visible=True, max_distance=np.inf, **metric):
+    """Each query's (distances, rows) in order, for data whose ties are exact or nearly so.
+
+    `visible` says, for each query and row, whether the one may find the other.
+    """
+    table = distances(queries, rows, **metric)
+    rough = table.round(9)
+    within = np.broadcast_to(visible, table.shape) & (rough <= round(max_distance, 9))
+    orders = [order[seen[order]] for order, seen in zip(rough.argsort(1, kind="stable"), within, strict=True)]
+    return [(row_distances[order], order) for row_distances, order in zip(table, orders, strict=True)]
+
+
+def check_lists(found, expected, k):
+    """Assert that `found` has the first k of each of `ranked`'s lists, and then -1 at infinity."""
+    reported, indices = (part.detach().cpu().reshape(-1, k).numpy() for part in found)
+    assert indices.tolist() == [[*rows[:k], *[-1] * (k - len(rows))] for _, rows in expected]
+    padded = [[*values[:k], *[np.inf] * (k - len(values))] for values, _ in expected]
+    np.testing.assert_allclose(reported, np.reshape(padded, (-1, k)), rtol=2e-7, atol=1e-12)
+
+
+def check_ragged(found, expected):
+    """Assert that a radius search found the whole of each of `ranked`'s lists."""
+    reported, indices, offsets = (part.detach().cpu().numpy() for part in found)
+    assert offsets.tolist() == np.cumsum([0, *(len(rows) for _, rows in expected)]).tolist()
+    assert indices.tolist() == [row for _, rows in expected for row in rows]
+    np.testing.assert_allclose(reported, [d for values, _ in expected for d in values], rtol=2e-7, atol=1e-12)
+
+
+def tied_data(rows, columns, queries, seed=0):
+    """(queries, rows) on a coarse grid, so full of ties; a third of the rows are copies of five."""
+    random = np.random.default_rng(seed)
+    points = random.integers(-2, 3 if columns > 4 else 6, (queries + rows, columns)).astype(np.float32) / 4
+    copied = random.random(len(points)) < 1 / 3
+    points[copied] = points[random.integers(5, size=copied.sum())]
+    return points[:queries], points[queries:]
 
 
 def hard_data(kind, rows, columns, queries, seed=0):

@@ -90,14 +90,15 @@ def test_self_distance_is_zero(engine):
 
 @pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
 @pytest.mark.parametrize("p", [2, math.inf])
-def test_values_that_are_not_finite_are_refused_by_row(engine, bad, p):
-    good = torch.zeros(9, 2, device=engine["device"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_values_that_are_not_finite_are_refused_by_row(device, bad, p):
+    good = torch.zeros(9, 2, device=device)
     spoilt = good.clone()
     spoilt[7, 1] = bad
     with pytest.raises(ValueError, match=r"references has .* row 7"):
-        knn(good, spoilt, 1, p, **engine)
+        knn(good, spoilt, 1, p)
     with pytest.raises(ValueError, match=r"queries has .* row 7"):
-        knn(spoilt, good, 1, p, **engine)
+        knn(spoilt, good, 1, p)
 
 
 @pytest.mark.parametrize(("tie_break", "winner"), [("smallest", 4), ("nearest", 7)])
@@ -121,9 +122,9 @@ def test_leave_one_out_among_equal_rows(engine):
     ]
 
 
-def test_k_too_large(engine):
+def test_k_too_large():
     with pytest.raises(ValueError, match=r"k is 3.* 2 rows"):
-        knn([[0]], [[1], [2]], 3, **engine)
+        knn([[0]], [[1], [2]], 3)
 
 
 def test_large_k(engine):
@@ -161,11 +162,11 @@ def test_array_views(engine):
         ]
 
 
-def test_no_queries(engine):
+def test_no_queries():
     rows, none = torch.zeros(4, 3), torch.zeros(0, 3)
-    assert [part.shape for part in NeighborIndex(rows, **engine).search(none, 2)] == [(0, 2), (0, 2)]
+    assert [part.shape for part in NeighborIndex(rows).search(none, 2)] == [(0, 2), (0, 2)]
     for weights in ("uniform", "distance", "softmax"):
-        model = KNNClassifier(2, weights=weights, scale="standard", **engine).fit(rows, ["a", "b", "c", "a"])
+        model = KNNClassifier(2, weights=weights, scale="standard").fit(rows, ["a", "b", "c", "a"])
         assert model.predict(none).shape == (0,) and model.predict_proba(none).shape == (0, 3)
 
 
