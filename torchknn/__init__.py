@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ._models.classifier import KNNClassifier
+from ._models.classifier import Explanation, KNNClassifier
 from ._models.probing import probe
 from ._models.regressor import KNNRegressor
 from ._models.saving import load
-from ._models.tuning import tune
+from ._models.tuning import Trial, Tuning, tune
 from ._search.functional import knn, radius
 from ._search.index import NeighborIndex
 from ._search.neighbors import Neighbors, RadiusNeighbors
@@ -15,15 +15,19 @@ from ._search.neighbors import Neighbors, RadiusNeighbors
 if TYPE_CHECKING:
     from . import datasets as datasets
     from . import distributed as distributed
+    from . import graph as graph
     from . import sklearn as sklearn
 
 __version__ = "0.1.0"
 __all__ = [
+    "Explanation",
     "KNNClassifier",
     "KNNRegressor",
     "NeighborIndex",
     "Neighbors",
     "RadiusNeighbors",
+    "Trial",
+    "Tuning",
     "knn",
     "load",
     "probe",
@@ -31,8 +35,12 @@ __all__ = [
     "tune",
 ]
 
+for _name in __all__:  # a pickle names a class by its module, and must outlive any private one
+    if isinstance(_public := globals()[_name], type):
+        _public.__module__ = __name__
+
 
 def __getattr__(name: str) -> Any:
-    if name in ("datasets", "distributed", "sklearn"):
+    if name in ("datasets", "distributed", "graph", "sklearn"):
         return import_module(f"{__name__}.{name}")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -213,7 +213,7 @@ def test_a_result_too_large_is_refused_early_with_its_size(monkeypatch):
         ({"mask": [0, 1, 2]}, "mask must hold booleans"),
         ({"groups": [0, 0, 1]}, "query_groups must give"),
         ({"query_groups": [0]}, "query_groups needs groups"),
-        ({"groups": [0, 1], "query_groups": [0]}, "groups must have an integer for each of the rows"),
+        ({"groups": [0, 1], "query_groups": [0]}, "groups must have an integer for each point"),
         ({"groups": [0.5, 1, 1], "query_groups": [0]}, "groups must hold whole numbers"),
         ({"groups": [0, 1, 1], "query_groups": [0, 1]}, "query_groups must have"),
         ({"metric": "haversine"}, "latitude 51.5. Multiply degrees"),

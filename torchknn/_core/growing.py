@@ -1,9 +1,42 @@
 """A tensor that grows at its end in amortised linear time."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
+from torchknn._util.one_thread import take
+
 from .inputs import result_dtype
+
+
+class Stacked:
+    """The rows of `head` and then those of `tail`, which are never joined whole. It reads like a tensor."""
+
+    def __init__(self, head: Tensor, tail: Tensor) -> None:
+        self.head, self.tail = head, tail
+        self.shape = torch.Size((len(head) + len(tail), *head.shape[1:]))
+        self.dtype = _holding(head, tail)
+        self.nbytes = head.nbytes + tail.nbytes
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getattr__(self, name: str) -> Any:
+        """What depends only on the dtype and the device."""
+        return getattr(self.head[:0].to(self.dtype), name)
+
+    def __getitem__(self, which: Tensor | slice) -> Tensor:
+        """A slice within one of the two shares its memory, and keeps its dtype."""
+        first = len(self.head)
+        if isinstance(which, slice):
+            start, stop, _ = which.indices(len(self))
+            if stop <= first or start >= first:
+                return self.head[start:stop] if stop <= first else self.tail[start - first : stop - first]
+            which = torch.arange(start, stop, device=self.head.device)
+        rows, late = take(self.head, which.clamp(max=first - 1)).to(self.dtype), which >= first
+        rows[late] = take(self.tail, which[late] - first).to(self.dtype)
+        return rows
 
 
 class Growing:
@@ -12,8 +45,8 @@ class Growing:
     So a reader needs no lock, and a failure half way through a larger change spoils nothing.
     """
 
-    def __init__(self, values: Tensor, store: Tensor | None = None) -> None:
-        self.values = values
+    def __init__(self, values: Any, store: Tensor | None = None) -> None:
+        self.values: Tensor = values
         self._room = [] if store is None else [store]  # the first `extended` takes it; any other must copy
 
     def __reduce__(self) -> tuple[type, tuple[Tensor]]:
@@ -21,24 +54,43 @@ class Growing:
 
     def trimmed(self) -> Tensor:
         """The values without the rest of the store, which serialising a view would write out too."""
-        return (
-            self.values.clone()
-            if self.values.untyped_storage().nbytes() > self.values.nbytes
-            else self.values
-        )
-
-    def extended(self, more: Tensor) -> "Growing":
-        """These rows and then `more`, in a dtype that holds both."""
         values = self.values
-        old, new = len(values), len(values) + len(more)
-        dtype = values.dtype if more.dtype == values.dtype else result_dtype(values, more)
-        try:
-            store = self._room.pop()
-        except IndexError:
-            store = None
+        if isinstance(values, Stacked):
+            return values[:]
+        return values.clone() if values.untyped_storage().nbytes() > values.nbytes else values
+
+    def extended(self, more: Tensor, *, apart: bool = False) -> "Growing":
+        """These rows and then `more`, in a dtype that holds both. With `apart`, these are never copied."""
+        values = self.values
+        if isinstance(values, Stacked):
+            store = self._take_room()
+            tail = Growing(values.tail, store).extended(more)
+            return Growing(Stacked(values.head, tail.values), tail._take_room())
+        if apart and len(values):
+            tail = Growing(more[:0]).extended(more)
+            return Growing(Stacked(values, tail.values), tail._take_room())
+        old, new, store = len(values), len(values) + len(more), self._take_room()
+        dtype = _holding(values, more)
         with torch.inference_mode(False):  # an inference tensor could not be written to later
             if store is None or new > len(store) or dtype != store.dtype:
                 store = values.new_empty((max(new, old * 3 // 2), *more.shape[1:]), dtype=dtype)
                 store[:old] = values
             store.data[old:new] = more  # .data: graphs that saved the earlier rows stay valid
             return Growing(store[:new], store)
+
+    def _take_room(self) -> Tensor | None:
+        try:
+            return self._room.pop()
+        except IndexError:
+            return None
+
+
+def take_rows(rows: Tensor, which: Tensor | slice) -> Tensor:
+    """`rows[which]`, for a tensor or anything that reads like one."""
+    if isinstance(which, slice):
+        return rows[which]
+    return take(rows, which.to(rows.device)) if isinstance(rows, Tensor) else rows[which.to(rows.device)]
+
+
+def _holding(first: Tensor, second: Tensor) -> torch.dtype:
+    return first.dtype if first.dtype == second.dtype else result_dtype(first, second)

@@ -25,9 +25,9 @@ def as_mask(mask: Any, shape: tuple[int, ...], device: torch.device) -> Tensor:
 
 def as_groups(name: str, groups: Any, shape: tuple[int, ...], device: torch.device) -> Tensor:
     """A flat int64 copy of the groups of rows or queries that have this leading shape."""
-    unit, values = "rows" if name == "groups" else "queries", as_array(name, groups)
+    values = as_array(name, groups)
     if values.shape != shape:
-        wanted = f"an integer for each of the {unit}, in the shape {tuple(shape)}"
+        wanted = f"an integer for each point, in the shape {tuple(shape)}"
         raise InputError(Argument(name), f" must have {wanted}; got shape {values.shape}")
     return torch.from_numpy(as_integers(name, values.ravel())).to(device)
 

@@ -1,9 +1,11 @@
 """`NeighborIndex`: references prepared once, for many searches."""
 
 import math
+import os
 from typing import Any, Self
 
 from torchknn._core.metric import Metric
+from torchknn._util import tensor_file
 from torchknn._util.devices import check_device
 from torchknn._util.eager import uncompiled
 from torchknn._util.options import check_count
@@ -198,6 +200,20 @@ class NeighborIndex:
         with writing(self):
             self._references = self._references._replace(rows=self._references.rows.to(check_device(device)))
         return self
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the rows, ids, groups and metric to one safetensors file, whole or not at all.
+
+        Args:
+            path: The file, which `torchknn.load` opens. What was built is not in it.
+
+        Example:
+            >>> import torchknn
+            >>> torchknn.NeighborIndex([[0.0], [1.0]]).save("rows.knn")
+            >>> len(torchknn.load("rows.knn"))
+            2
+        """
+        tensor_file.write(path, *self._references.state())
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

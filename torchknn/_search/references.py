@@ -23,6 +23,7 @@ from torchknn._engines.interface import Request
 from torchknn._util.devices import check_device, move
 from torchknn._util.errors import Argument, InputError
 from torchknn._util.options import check_k
+from torchknn._util.tensor_file import FORMAT_VERSION, check_version
 
 from .filters import as_groups, as_mask, check_grouped
 from .groups import Groups, Runs
@@ -38,8 +39,6 @@ from .options import SearchOptions
 from .radius import within
 from .row_set import RowSet
 from .searcher import Own
-
-FORMAT_VERSION = 2
 
 
 class Question(NamedTuple):
@@ -138,6 +137,7 @@ class References(NamedTuple):
     @staticmethod
     def from_state(header: dict[str, Any], tensors: dict[str, Tensor], device: Any = None) -> "References":
         """The inverse of `state`, sharing the tensors' memory."""
+        check_version("the index", header["version"])
         metric, rows = (
             Metric.named(header["options"]["metric"], float(header["options"]["p"])),
             tensors["rows"],
@@ -232,10 +232,15 @@ class References(NamedTuple):
         source: Any,
     ) -> Tensor:
         rows, points = self.rows.rows, asked.queries
-        if not gradient.needs_gradient(question.queries, source):
+        if (question.queries is None and source is None) or not gradient.needs_gradient(
+            question.queries, source
+        ):
             return distances
         if isinstance(source, Tensor):
             rows = source.reshape(rows.shape).to(rows.device)
+        elif not isinstance(rows, Tensor):  # in two pieces: keep just the rows that were found
+            kept, places = positions.clamp(min=0).unique(return_inverse=True)
+            rows, positions = rows[kept.to(rows.device)], places.masked_fill(positions < 0, -1)
         if isinstance(points, Own):
             points = rows
         elif isinstance(question.queries, Tensor):

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchknn._core.growing import Growing
+from torchknn._core.growing import Growing, Stacked, take_rows
 from torchknn._core.metric import Metric
 from torchknn._core.scaling import Scaling
 from torchknn._util.devices import move, room_for
@@ -105,7 +105,7 @@ class RowSet:
             return self
         grown, rows = copy.copy(self), move(rows, self.device)
         with room_for(rows, self.device):
-            grown._rows = self._rows.extended(rows)
+            grown._rows = self._rows.extended(rows, apart=self.borrowed)
             grown._fields = {
                 name: values.extended((fields or {})[name].to(self.device))
                 for name, values in self._fields.items()
@@ -129,7 +129,11 @@ class RowSet:
         smaller, (mask, recent) = copy.copy(self), self._hidden
         smaller._hidden = mask, recent | frozenset(positions.tolist())
         smaller._removed += len(positions)
-        if 4 * smaller._removed > self.rows.shape[0] and not self.borrowed:
+        # Borrowed rows may not fit in memory: they are copied only if that takes less than is already held.
+        held = (
+            len(self.rows.tail) if isinstance(self.rows, Stacked) else 0 if self.borrowed else len(self.rows)
+        )
+        if 4 * smaller._removed > self.rows.shape[0] and len(smaller) <= held:
             return smaller.compacted()
         if len(smaller._hidden[1]) > _RECENT_REMOVALS:
             _ = smaller.live
@@ -146,7 +150,7 @@ class RowSet:
         kept = live.nonzero()[:, 0]
         with torch.inference_mode(False), room_for(self.rows, self.device):
             fields = {name: take(values.values, kept) for name, values in self._fields.items()}
-            rows, ids = take(self.rows, kept), kept if self.ids is None else take(self.ids, kept)
+            rows, ids = take_rows(self.rows, kept), kept if self.ids is None else take(self.ids, kept)
             return RowSet(rows, fields, ids, scaling=self.scaling, next_id=self.next_id)
 
     def replaced(self, **changes: Any) -> "RowSet":
@@ -159,7 +163,7 @@ class RowSet:
 
     def to(self, device: torch.device) -> "RowSet":
         """This set on `device`."""
-        if (rows := move(self.rows, device)) is self.rows:
+        if device == self.device or (rows := move(self.rows[:], device)).device == self.device:
             return self
         moved = self.replaced(scaling=None if self.scaling is None else self.scaling.to(device))
         live, moved.device, moved.borrowed = self.live, rows.device, False

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torchknn._core import ragged
-from torchknn._core.growing import Growing
+from torchknn._core.growing import Growing, Stacked, take_rows
 from torchknn._core.metric import Metric
 from torchknn._core.ragged import RaggedLists
 from torchknn._core.ranking import NeighborLists, merge, without_own_row
@@ -65,7 +65,7 @@ class Searcher:
             more = self._prepared(more)
             grown._rows = self._rows.extended(more) if self.scaling else whole
         grown.groups, grown._groupings = groups, Once()
-        for part in self._parts[:1]:
+        for part in self._parts[: max(1, len(self._parts) - 1)]:
             if part in self._groupings:
                 grown._groupings.get(part, self._grouping)
         return grown
@@ -130,8 +130,10 @@ class Searcher:
         count = self.rows.shape[0]
         if not count:
             return
-        self._parts = self._parts if len(self._parts) == 1 else ()
-        self._current_parts()[0].served += max(count, 100_000)
+        if len(self._parts) > 1 and not isinstance(self.rows, Stacked):
+            self._parts = ()
+        for part in self._current_parts():
+            part.served += max(part.count, 100_000)
         some = torch.arange(0, count, math.ceil(count / 64), device=self.device)
         for _ in self.search(
             take_rows(self.rows, some), Request(min(k, count), allowed=allowed), SearchOptions(engine)
@@ -232,22 +234,21 @@ class Searcher:
         """All the rows. Those added since an index was built are searched apart, until a rebuild pays."""
         rows, parts = self.rows, self._parts
         count = rows.shape[0]
-        if sum(part.count for part in parts) != count:
-            main = parts[0] if parts else None
-            if (
-                main
-                and (main.worth_keeping or main in self._groupings)
-                and count - main.count <= main.count // 8
-            ):
-                parts = (main, Part(self.metric.embed(rows[main.count :]), self.metric, main.count))
-            else:
-                parts = (Part(self.metric.embed(rows), self.metric),)
-                parts[0].served = (
-                    main.served // 2 if main and main.worth_keeping else main.served if main else 0
-                )
-            self._parts = parts
+        if sum(part.count for part in parts) == count:
+            return parts
+        fixed: tuple[Part, ...] = ()
+        if isinstance(rows, Stacked):  # a part never reaches across the two
+            whole = parts and parts[0].count == len(rows.head)
+            fixed, parts = ((parts[0],), parts[1:]) if whole else ((self._part(0, len(rows.head)),), ())
+        start, main = sum(part.count for part in fixed), parts[0] if parts else None
+        indexed = main is not None and (main.worth_keeping or main in self._groupings)
+        if main is not None and indexed and count - start <= main.count + main.count // 8:
+            parts = (*fixed, main, self._part(start + main.count, count))
+        else:
+            parts = (*fixed, self._part(start, count))
+            parts[-1].served = 0 if main is None else main.served // (1 + indexed)
+        self._parts = parts
         return parts
 
-
-def take_rows(rows: Tensor, which: Tensor | slice) -> Tensor:
-    return rows[which] if isinstance(which, slice) else take(rows, which.to(rows.device))
+    def _part(self, start: int, stop: int) -> Part:
+        return Part(self.metric.embed(self.rows[start:stop]), self.metric, start)

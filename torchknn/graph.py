@@ -1,0 +1,196 @@
+"""Neighbour graphs, with the arguments and results of the same functions in `torch_geometric.nn`.
+
+Changing one import is enough. Each query's edges come nearest first, and equal distances go to the earlier
+point. `num_workers` and `batch_size` cannot change an answer, so they are not used.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ._core.metric import Metric
+from ._core.ragged import entries
+from ._search.filters import as_groups
+from ._search.options import SearchOptions
+from ._search.references import Question, References
+from ._util.eager import uncompiled
+from ._util.options import check_choice, check_count
+
+__all__ = ["knn", "knn_graph", "radius", "radius_graph"]
+
+_FLOWS = ("source_to_target", "target_to_source")
+_LONGEST_PADDED = 128
+"""Up to this `max_num_neighbors`, lists of that length cost less than finding all within the radius."""
+
+
+def knn(
+    x: Tensor,
+    y: Tensor,
+    k: int,
+    batch_x: Tensor | None = None,
+    batch_y: Tensor | None = None,
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    """Find the k nearest points in `x` of each point in `y`.
+
+    Args:
+        x: (N, features) points to search.
+        y: (M, features) queries.
+        k: The neighbours of each query. One in a smaller example gets fewer.
+        batch_x, batch_y: (N,) and (M,): the example that each point belongs to, in any order.
+        cosine: Whether to use the cosine distance, rather than the Euclidean.
+        num_workers, batch_size: Not used.
+
+    Returns:
+        (2, edges): the index in `y`, above the index in `x`.
+
+    Example:
+        >>> import torch, torchknn
+        >>> torchknn.graph.knn(torch.tensor([[0.0], [5.0], [6.0]]), torch.tensor([[7.0]]), k=2)
+        tensor([[0, 0],
+                [2, 1]])
+    """
+    return _edges(x, y, check_count("k", k), math.inf, {"batch_x": batch_x, "batch_y": batch_y}, cosine)
+
+
+def knn_graph(
+    x: Tensor,
+    k: int,
+    batch: Tensor | None = None,
+    loop: bool = False,
+    flow: str = "source_to_target",
+    cosine: bool = False,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    """Join each point to its k nearest.
+
+    Args:
+        x: (N, features) points.
+        k: The neighbours of each point. One in a smaller example gets fewer.
+        batch: (N,): the example that each point belongs to, in any order.
+        loop: Whether a point may be its own neighbour.
+        flow: "source_to_target" gives edges from the neighbours to the point, "target_to_source" back.
+        cosine: Whether to use the cosine distance, rather than the Euclidean.
+        num_workers, batch_size: Not used.
+
+    Returns:
+        The (2, edges) `edge_index`.
+
+    Example:
+        >>> import torch, torchknn
+        >>> torchknn.graph.knn_graph(torch.tensor([[0.0], [5.0], [6.0]]), k=1)
+        tensor([[1, 2, 1],
+                [0, 1, 2]])
+    """
+    check_choice("flow", flow, _FLOWS)
+    edges = _edges(x, x if loop else None, check_count("k", k), math.inf, {"batch": batch}, cosine)
+    return edges.flip(0) if flow == "source_to_target" else edges
+
+
+def radius(
+    x: Tensor,
+    y: Tensor,
+    r: float,
+    batch_x: Tensor | None = None,
+    batch_y: Tensor | None = None,
+    max_num_neighbors: int | None = 32,
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    """Find the points in `x` within a distance of each point in `y`.
+
+    Args:
+        x: (N, features) points to search.
+        y: (M, features) queries.
+        r: The greatest Euclidean distance. A point at exactly `r` is found.
+        batch_x, batch_y: (N,) and (M,): the example that each point belongs to, in any order.
+        max_num_neighbors: The most for one query, of which the nearest stay. None is no limit.
+        num_workers, batch_size: Not used.
+
+    Returns:
+        (2, edges): the index in `y`, above the index in `x`.
+
+    Example:
+        >>> import torch, torchknn
+        >>> torchknn.graph.radius(torch.tensor([[0.0], [5.0], [6.0]]), torch.tensor([[7.0]]), r=1.5)
+        tensor([[0],
+                [2]])
+    """
+    return _edges(x, y, _most(max_num_neighbors), _radius(r), {"batch_x": batch_x, "batch_y": batch_y})
+
+
+def radius_graph(
+    x: Tensor,
+    r: float,
+    batch: Tensor | None = None,
+    loop: bool = False,
+    max_num_neighbors: int | None = 32,
+    flow: str = "source_to_target",
+    num_workers: int = 1,
+    batch_size: int | None = None,
+) -> Tensor:
+    """Join each point to those within a distance.
+
+    Args:
+        x: (N, features) points.
+        r: The greatest Euclidean distance. A point at exactly `r` is found.
+        batch: (N,): the example that each point belongs to, in any order.
+        loop: Whether a point is its own neighbour.
+        max_num_neighbors: The most for one point, of which the nearest stay. None is no limit.
+        flow: As in `knn_graph`.
+        num_workers, batch_size: Not used.
+
+    Returns:
+        The (2, edges) `edge_index`.
+
+    Example:
+        >>> import torch, torchknn
+        >>> torchknn.graph.radius_graph(torch.tensor([[0.0], [5.0], [6.0]]), r=2)
+        tensor([[2, 1],
+                [1, 2]])
+    """
+    check_choice("flow", flow, _FLOWS)
+    edges = _edges(x, x if loop else None, _most(max_num_neighbors), _radius(r), {"batch": batch})
+    return edges.flip(0) if flow == "source_to_target" else edges
+
+
+def _most(max_num_neighbors: Any) -> int | None:
+    return None if max_num_neighbors is None else check_count("max_num_neighbors", max_num_neighbors)
+
+
+def _radius(r: Any) -> float:
+    return Metric.named("minkowski", 2.0).check_limit("r", r)
+
+
+@uncompiled
+@torch.no_grad()
+def _edges(x: Any, y: Any, k: int | None, r: float, batches: dict[str, Any], cosine: bool = False) -> Tensor:
+    """Each query above each of its neighbours. With no `y`, each point of `x` among the others."""
+    x, y = (points[:, None] if getattr(points, "ndim", 2) == 1 else points for points in (x, y))
+    if not len(x) or (y is not None and not len(y)):
+        return torch.empty((2, 0), dtype=torch.int64, device=getattr(x, "device", None))
+    groups = query_groups = None
+    if any(batch is not None for batch in batches.values()):  # a side with none is all example 0
+        sides = [
+            torch.zeros(len(points), dtype=torch.int64)
+            if batch is None
+            else as_groups(name, batch, (len(points),), torch.device("cpu"))
+            for (name, batch), points in zip(batches.items(), (x, y), strict=False)
+        ]
+        groups, query_groups = sides[0], None if y is None else sides[-1]
+    metric = Metric.named("cosine" if cosine else "minkowski", 2.0)
+    searched = References.of(x, metric, None, copy=False, groups=groups, name="x")
+    most = len(x) - (y is None)
+    if k is None or (r < math.inf and min(k, most) > _LONGEST_PADDED) or not most:
+        _, found, offsets = searched.within(Question(y, None, r, None, query_groups), SearchOptions())
+        queries, places = entries(offsets.diff())
+        return torch.stack([queries, found])[:, places < (k or most)]
+    found = searched.nearest(Question(y, min(k, most), r, None, query_groups), SearchOptions()).indices
+    queries = torch.arange(len(found), device=found.device)[:, None].expand_as(found)
+    edges, filled = torch.stack([queries, found]).flatten(1), found.flatten() >= 0
+    return edges if bool(filled.all()) else edges[:, filled]
