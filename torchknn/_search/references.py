@@ -138,10 +138,8 @@ class References(NamedTuple):
     def from_state(header: dict[str, Any], tensors: dict[str, Tensor], device: Any = None) -> "References":
         """The inverse of `state`, sharing the tensors' memory."""
         check_version("the index", header["version"])
-        metric, rows = (
-            Metric.named(header["options"]["metric"], float(header["options"]["p"])),
-            tensors["rows"],
-        )
+        metric = Metric.named(header["options"]["metric"], float(header["options"]["p"]))
+        rows = tensors["rows"]
         rows = rows if header["clouds"] is None else rows.view(*header["clouds"], rows.shape[1])
         made = References.of(
             rows, metric, device, copy=False, ids=tensors.get("ids"), groups=tensors.get("groups")
