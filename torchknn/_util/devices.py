@@ -1,5 +1,7 @@
 """Choosing and checking the device that a job runs on."""
 
+import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -10,15 +12,27 @@ from .errors import Argument, InputError
 _WORTH_STARTING_CUDA = 4e11
 """Products (rows x queries x columns) that take the CPU engines about as long as CUDA takes to start."""
 
+_PRODUCTS_PER_TERM = {2.0: 1, 1.0: 2, math.inf: 2}
+"""What one column of one pair costs the CPU engines at each p, in products. Any other p costs 8."""
+
 _TREE_COLUMNS = 6
+_FRESH_SECONDS = 0.25
+_CPU = torch.device("cpu")
+_working_bytes: dict[torch.device, tuple[float, int]] = {}
 
 
-def resolve_device(name: str, *, rows: int, queries: int, columns: int) -> torch.device:
+def resolve_device(name: str, *, rows: int, queries: int, columns: int, p: float = 2.0) -> torch.device:
     """The device for "cpu", "cuda", "cuda:N" or "auto": CUDA where it is present and the job gains."""
     if name != "auto":
         return check_device(name)
-    gains = columns > _TREE_COLUMNS and rows * queries * max(columns, 32) > _WORTH_STARTING_CUDA
+    products = rows * queries * max(columns, 32) * _PRODUCTS_PER_TERM.get(p, 8)
+    gains = columns > _TREE_COLUMNS and products > _WORTH_STARTING_CUDA
     return torch.device("cuda" if gains and torch.cuda.is_available() else "cpu")
+
+
+def search_device(device: torch.device) -> torch.device:
+    """Where tensors on `device` are searched: there, or on the CPU if it has no engines, as with MPS."""
+    return device if device.type in ("cpu", "cuda") else _CPU
 
 
 def check_device(name: str | int | torch.device) -> torch.device:
@@ -46,10 +60,21 @@ def working_bytes(device: torch.device) -> int:
     """The size of the largest temporary that a search may hold on `device`; it holds a few at a time."""
     if device.type == "cpu":
         return 32 << 20
+    asked, size = _working_bytes.get(device, (-math.inf, 0))
+    if (now := time.monotonic()) - asked > _FRESH_SECONDS:  # asking costs as much as a small search
+        size = max(16 << 20, min(2 << 30, free_bytes(device) // 8))
+        _working_bytes[device] = now, size
+    return size
+
+
+def free_bytes(device: torch.device) -> int:
+    """What this process can still allocate on a CUDA device."""
     free, total = torch.cuda.mem_get_info(device)
-    allowed = int(total * torch.cuda.get_per_process_memory_fraction(device))
-    room = min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(device)
-    return max(16 << 20, min(2 << 30, room // 8))
+    try:
+        allowed = int(total * torch.cuda.get_per_process_memory_fraction(device))
+        return min(free + torch.cuda.memory_reserved(device), allowed) - torch.cuda.memory_allocated(device)
+    except RuntimeError:  # a pluggable allocator, such as RMM, keeps no such figures
+        return free
 
 
 def batch_elements(device: torch.device) -> int:
