@@ -86,6 +86,8 @@ def merge_pairs(best: NeighborLists, queries: Tensor, pairs: NeighborLists) -> N
 
 def without_own_row(lists: NeighborLists, own: Tensor) -> NeighborLists:
     """Drop from the list of query i the row `own[i]`, or the last place if that row is not in it."""
+    if own.is_cpu and (lists.rows.numpy()[:, 0] == own.numpy()).all():
+        return NeighborLists(*(part[:, 1:] for part in lists))
     passed = (lists.rows[:, :-1] == own[:, None]).cumsum(1)
     kept = passed + torch.arange(passed.shape[1], device=own.device)
     return NeighborLists(*(part.gather(1, kept) for part in lists))

@@ -43,6 +43,8 @@ class Request(NamedTuple):
     """If not 0, `Ties` are wanted, with room for at least this many rows a query."""
     first_row: int | None = None
     """A hint that the queries are the rows from this one on. Each still finds itself."""
+    expected: int = 0
+    """A hint of how many queries these rows serve in all, so far and to come."""
 
 
 @dataclass(frozen=True, eq=False)

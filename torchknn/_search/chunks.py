@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from torchknn._core.ragged import entries
-from torchknn._core.ranking import EMPTY_SLOT, NeighborLists
+from torchknn._core.ranking import EMPTY_SLOT, NeighborLists, without_own_row
 from torchknn._engines.interface import Result
 from torchknn._util.one_thread import take
 
@@ -126,6 +126,22 @@ def _listed(lists: NeighborLists, sources: Tensor, keys: Tensor, owners: Tensor)
     pairs, places = entries(stop - first)
     cells = take(which * ordered.shape[1] + first, pairs) + places
     return TiedRows(take(owners, pairs), take(lists.rows.flatten(), cells))
+
+
+def one_list_each(chunk: Chunk, own: Tensor | None, allowed: Tensor | None) -> Iterator[Chunk]:
+    """The chunk with a list for each query, merged or not, and each `own` row left out of its list."""
+    keys, places = chunk.lists.keys, None if chunk.repeats is None else chunk.repeats.places
+    count = keys.shape[0] if places is None else len(places)
+    step = max(64, _CACHED_CELLS // keys.shape[1]) if keys.is_cpu else count
+    for start in range(0, count, step):
+        some = slice(start, min(start + step, count))
+        sources = torch.arange(some.start, some.stop, device=keys.device) if places is None else places[some]
+        lists, left_out = (
+            chunk.lists.take(some if places is None else sources),
+            None if own is None else own[some],
+        )
+        lists = lists if left_out is None else without_own_row(lists, left_out)
+        yield Chunk(chunk.start + start, lists, None, chunk.findings, sources, left_out, allowed)
 
 
 def in_pieces(chunks: Iterable[Chunk]) -> Iterator[Chunk]:

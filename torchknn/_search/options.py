@@ -34,10 +34,12 @@ class SearchOptions(NamedTuple):
         ]
         return SearchOptions(*chosen)
 
-    def chunk_for(self, total: int, k: int, rows: Tensor) -> int:
-        """How many of `total` queries to take at a time."""
+    def chunk_for(self, total: int, k: int, rows: Tensor, own: bool = False) -> int:
+        """How many of `total` queries to take at a time. They may be the searcher's `own` rows."""
         if self.chunk_size is not None or total <= 1:
             return self.chunk_size or 1
         value_bytes = rows.element_size() if rows.is_cpu else 8  # queries of any dtype may go to the card
         fitting = max(1, 2 * working_bytes(rows.device) // (64 * k + value_bytes * rows.shape[1]))
+        if own and rows.is_cpu:  # engines gain by seeing many at once, and hold little but the lists
+            fitting = max(fitting, 4 * working_bytes(rows.device) // (24 * k))
         return fitting if self.progress is None else min(fitting, max(2048, total // 32))

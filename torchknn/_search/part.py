@@ -91,22 +91,24 @@ class Part:
         rows = self.count if selection is None else selection.rows
         if not rows:
             return None
-        k = min(request.k, self.count)
+        k, expected = min(request.k, self.count), self.served + task.to_come
         if selection is None:
             first_row = request.first_row if isinstance(self.numbers, int) and not self.numbers else None
             if first_row is not None and first_row + queries.shape[0] > self.count:
                 first_row = None
-            request = Request(k, request.max_distance, None, None, request.tie_room, first_row)
-            job = self.job(self.served + task.to_come, k, among_rows=first_row is not None)
-            return self, choice.named(task.engine, job) or self._fastest(job, queries, request), request
-        request = Request(k, request.max_distance, selection.allowed, None, request.tie_room)
-        job = self.job(self.served + task.to_come, k, share=float(f"{rows / self.count:.2g}"))
+            request = Request(k, request.max_distance, None, None, request.tie_room, first_row, expected)
+            job = self.job(expected, k, among_rows=first_row is not None)
+            engine = choice.named(task.engine, job) or self._fastest(job, queries, request)
+            self.served += queries.shape[0]
+            return self, engine, request
+        request = Request(k, request.max_distance, selection.allowed, None, request.tie_room, None, expected)
+        job = self.job(expected, k, share=float(f"{rows / self.count:.2g}"))
         engine = choice.named(task.engine, job)
         if engine is None and not self._copy_pays(job, selection, task):
             engine = self._fastest(job, queries, request)
         if engine is not None and engine.masks:
+            self.served += queries.shape[0]
             return self, engine, request
-        self.served += queries.shape[0] * (selection.rows > self.count // 2)
         copy = selection.copied.get(None, lambda _: self.subset(selection.allowed.nonzero()[:, 0]))
         return copy.choose(
             queries, task._replace(request=task.request._replace(allowed=None, first_row=None))
@@ -159,7 +161,6 @@ class Part:
                 break
             if offer.cost.hopeful and offer.nanoseconds < best.nanoseconds:
                 best = self._tried(offer, best, job, queries, request)
-        self.served += queries.shape[0]
         if job.device.type == "cpu":
             COMPILER.note(best, queries.shape[0])
         return best.engine
@@ -169,7 +170,10 @@ class Part:
         engine, key = hope.engine, (hope.engine.name, job.k.bit_length())
         if key not in self._trials and hope.cost.build > rival.nanoseconds * _TRIAL_SHARE:
             return rival
-        plain, each = Request(request.k), rival.nanoseconds / job.queries
+        plain, each = (
+            Request(request.k, first_row=request.first_row, expected=request.expected),
+            rival.nanoseconds / job.queries,
+        )
         trial = self._trials.get(key, lambda _: self.call(engine, "try_out", queries, plain, each))
         nanoseconds = trial * job.queries / job.share + (0 if engine.name in self._built else hope.cost.build)
         if nanoseconds > 2 * rival.nanoseconds and job.share == 1:

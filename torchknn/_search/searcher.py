@@ -13,7 +13,7 @@ from torchknn._core import ragged
 from torchknn._core.growing import Growing, Stacked, take_rows
 from torchknn._core.metric import Metric
 from torchknn._core.ragged import RaggedLists
-from torchknn._core.ranking import NeighborLists, merge, without_own_row
+from torchknn._core.ranking import NeighborLists, merge
 from torchknn._core.scaling import Scaling
 from torchknn._engines.choice import COMPILER
 from torchknn._engines.interface import Request
@@ -22,7 +22,7 @@ from torchknn._util.one_thread import take
 from torchknn._util.options import check_count, check_k
 from torchknn._util.threads import Once
 
-from .chunks import Chunk, Finding, Repeats
+from .chunks import Chunk, Finding, Repeats, one_list_each
 from .groups import Grouping, Groups, some_groups
 from .options import SearchOptions
 from .part import CompilerFailure, Part, Task
@@ -99,21 +99,27 @@ class Searcher:
         if total == 0:
             yield Chunk(0, NeighborLists.empty(0, k, self.device))
             return
-        size = options.chunk_for(total, k + 1 + request.tie_room // 4, self.rows)
+        among_rows = self._are_the_rows(queries)
+        size = options.chunk_for(total, k + 1 + request.tie_room // 4, self.rows, among_rows)
         if options.chunk_size is None and size > (whole := getattr(query_groups, "length", size)):
             size -= size % whole
         for start in range(0, total, size):
             which = slice(start, min(start + size, total))
             points, own = self._queries(queries, which)
-            first_row = start if isinstance(queries, Own) and queries.rows is None else None
+            first_row = start if among_rows else None
             task = Task(
                 request._replace(k=k + leaves_out, first_row=first_row), options.engine, total - start
             )
             if query_groups is None:
-                yield self._run(self._chunk, points, task, start, own, merge_repeats)
+                chunk = self._run(self._chunk, points, task, start)
             else:
-                lists = self._run(self._grouped_lists, points, task, some_groups(query_groups, which))
-                yield Chunk(start, lists if own is None else without_own_row(lists, own))
+                chunk = Chunk(
+                    start, self._run(self._grouped_lists, points, task, some_groups(query_groups, which))
+                )
+            if own is None and (merge_repeats or chunk.repeats is None):
+                yield chunk
+            else:
+                yield from one_list_each(chunk, own, request.allowed)
             if options.progress is not None:
                 options.progress(which.stop, total)
 
@@ -139,6 +145,13 @@ class Searcher:
             take_rows(self.rows, some), Request(min(k, count), allowed=allowed), SearchOptions(engine)
         ):
             pass
+
+    def _are_the_rows(self, queries: Tensor | Own) -> bool:
+        if isinstance(queries, Own):
+            return queries.rows is None
+        rows = self.rows
+        alike = queries.shape == rows.shape and isinstance(queries, Tensor) and isinstance(rows, Tensor)
+        return alike and queries.data_ptr() == rows.data_ptr() and queries.stride() == rows.stride()
 
     def _prepared(self, rows: Tensor) -> Tensor:
         rows = move(rows, self.device) if self.scaling is None else self.scaling.rows(rows)
@@ -166,7 +179,7 @@ class Searcher:
             COMPILER.give_up(failure.__cause__)
         return work(queries, task, *arguments)
 
-    def _chunk(self, queries: Tensor, task: Task, start: int, own: Tensor | None, merging: bool) -> Chunk:
+    def _chunk(self, queries: Tensor, task: Task, start: int) -> Chunk:
         findings: list[Finding] = []
         places = None
         for part in self._current_parts():
@@ -177,11 +190,7 @@ class Searcher:
                     plan = plan._replace(request=plan.request._replace(first_row=None))
                 findings.append(Finding(plan, queries, plan.search(queries)))
         lists = self._merged([finding.result.lists for finding in findings], queries, task)
-        if places is not None and merging and own is None:
-            return Chunk(start, lists, Repeats(start, places), findings)
-        lists = lists if places is None else lists.take(places)
-        lists = lists if own is None else without_own_row(lists, own)
-        return Chunk(start, lists, None, findings, places, own, task.request.allowed)
+        return Chunk(start, lists, None if places is None else Repeats(start, places), findings)
 
     def _grouped_lists(self, queries: Tensor, task: Task, groups: Groups) -> NeighborLists:
         by_part = []
