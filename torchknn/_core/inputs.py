@@ -1,31 +1,56 @@
 """The one input check: whatever a user passes becomes a tensor of finite rows, with no digit lost."""
 
 import math
-from numbers import Real
+import sys
+from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchknn._util.errors import InputError, InputTypeError
-from torchknn._util.threads import parallel_for
+from torchknn._util.errors import Argument, InputError, InputTypeError
+from torchknn._util.one_thread import to_numpy
+from torchknn._util.other_devices import is_searched
 
-LARGEST = 1e300
-"""Beyond this, sums of differences could overflow float64."""
+from .arrays import BFLOAT16, LARGEST, WHOLE, Source, checked, in_blocks, real_array
+from .frames import column_names, frame_values, match_columns
 
-_WHOLE = 2**53
-_STORED = (torch.float32, torch.float64, torch.uint8)
-_BLOCK = 1 << 19
+__all__ = [
+    "LARGEST",
+    "STORED",
+    "as_numbers",
+    "as_queries",
+    "as_rows",
+    "check_columns",
+    "column_names",
+    "device_of",
+    "is_sparse",
+    "match_columns",
+    "readable",
+    "result_dtype",
+]
+
+STORED = (torch.float32, torch.float64, torch.uint8)
+"""The dtypes that the engines read, and that rows therefore keep."""
+
+_CPU = torch.device("cpu")
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_SMALL = 8192
+"""Up to this many values, BLAS sums their squares on one thread, and sooner than NumPy starts a reduction."""
 
 
 def as_rows(name: str, data: Any, *, copy: bool = False) -> Tensor:
     """Check a table of at least one column. See `as_numbers`."""
     rows = as_numbers(name, data, copy=copy)
-    if rows.ndim != 2 or rows.shape[1] == 0:
-        hint = "; for one feature, use .reshape(-1, 1)" if rows.ndim == 1 and len(rows) else ""
-        found = f"shape {tuple(rows.shape)}{hint}"
-        raise InputError(f"{name} must be 2-D (rows, columns) with at least one column; got {found}")
+    shape = rows.shape
+    if len(shape) != 2 or not shape[1]:
+        hint = "; for one feature, use .reshape(-1, 1)" if len(shape) == 1 and shape[0] else ""
+        found = f"shape {tuple(shape)}{hint}"
+        raise InputError(
+            Argument(name), f" must be 2-D (rows, columns) with at least one column; got {found}"
+        )
     return rows
 
 
@@ -33,176 +58,162 @@ def as_queries(name: str, data: Any, columns: int) -> tuple[Tensor, torch.Size]:
     """Check points of shape (..., columns); return them as rows, and their leading dimensions."""
     points = as_numbers(name, data)
     shape = points.shape
+    if len(shape) == 2 and shape[1] == columns:
+        return points, shape[:1]
     check_columns(name, shape, columns)
-    return points if len(shape) == 2 else points.reshape(-1, columns), shape[:-1]
+    return points.reshape(-1, columns), shape[:-1]
 
 
 def check_columns(name: str, shape: torch.Size, columns: int) -> None:
     """Refuse points that do not have the references' columns."""
     if not shape or shape[-1] != columns:
         found = f"{shape[-1]} columns (shape {tuple(shape)})" if shape else "a single number"
-        raise InputError(f"{name} must have {columns} columns, as the rows to search have; got {found}")
+        raise InputError(
+            Argument(name), f" must have {columns} columns, as the rows to search have; got {found}"
+        )
 
 
 def as_numbers(name: str, data: Any, *, copy: bool = False) -> Tensor:
-    """A contiguous, detached uint8, float32 or float64 tensor of exactly the values in `data`.
+    """A contiguous, detached tensor of exactly the values in `data`, in a `STORED` dtype.
 
     It is float64 only where float32 cannot hold the dtype of `data`. Unless `copy` is set, it may
-    share memory with `data`, and must not be written to.
+    share memory with `data`, which may be read-only, and must not be written to.
     """
-    if not isinstance(data, Tensor):
-        return _from_array(name, _real_array(name, data), copy)
-    if data.is_complex() or data.layout != torch.strided or data.is_quantized or data.is_meta:
-        found = f"{data.dtype}, {data.layout}, on {data.device}"
-        raise InputTypeError(f"{name} must be a dense tensor of real numbers; got {found}")
-    values = data.detach().resolve_neg()
-    if values.is_floating_point() and values.dtype not in _STORED:
-        values, copy = values.float(), False
-    if values.is_cpu:
-        return _from_array(name, values.numpy(), copy)
-    if values.dtype not in _STORED:
-        wide = values.double() if values.element_size() > 2 else values.float()
-        if values.element_size() == 8 and bool((wide.abs() >= _WHOLE).any()):
-            _check_lossless(name, values.cpu().numpy())
-        values, copy = wide, False
-    if values.numel() and not all(abs(end) <= LARGEST for end in torch.stack(values.aminmax()).tolist()):
-        raise _not_finite(name, values.cpu().numpy())
-    return values.clone(memory_format=torch.contiguous_format) if copy else values.contiguous()
+    plain = type(data) is Tensor and data.is_cpu and not data.requires_grad
+    try:
+        array = data.numpy() if plain else data
+    except (TypeError, RuntimeError):
+        array = None
+    if (
+        type(array) is np.ndarray
+        and 0 < array.size <= _SMALL
+        and array.dtype in _FLOATS
+        and array.flags.carray
+        and math.isfinite(np.vdot(array, array))
+    ):
+        try:
+            return torch.from_numpy(array.copy() if copy else array)
+        except ValueError:  # a negative stride along an axis of length 1
+            pass
+    return _checked(name, data, copy)
+
+
+def readable(values: Tensor) -> Tensor:
+    """Checked values as the engines read them: contiguous, and in a `STORED` dtype."""
+    dtype = values.dtype
+    if dtype in STORED and values.is_contiguous():
+        return values
+    if not values.is_cpu or (dtype == torch.bfloat16 and dtype not in STORED):
+        return values.to(_stored(dtype)).contiguous()
+    given = to_numpy(values)
+    made = np.empty(given.shape, given.dtype if dtype in STORED else _stored_array(given.dtype))
+    in_blocks(lambda start, stop: np.copyto(made[start:stop], given[start:stop], "unsafe"), made)
+    return torch.from_numpy(made).view(_stored(dtype))
 
 
 def result_dtype(*inputs: Tensor) -> torch.dtype:
     """float64 where float32 cannot hold the dtype of one of the inputs, else float32."""
     for tensor in inputs:
-        if tensor.element_size() > (4 if tensor.is_floating_point() else 2):
+        dtype = tensor.dtype
+        if dtype.itemsize > (4 if dtype.is_floating_point else 2):
             return torch.float64
     return torch.float32
 
 
 def device_of(data: Any) -> torch.device:
-    """Where results for `data` belong."""
-    return data.device if isinstance(data, Tensor) else torch.device("cpu")
+    """Where `data` is searched."""
+    return data.device if isinstance(data, Tensor) and not data.is_cpu and is_searched(data.device) else _CPU
 
 
-def column_names(data: Any) -> list[str] | None:
-    """The names of a DataFrame's columns, or of the values in one of its rows. Numbers alone are no names."""
-    labels = _column_labels(data)
-    return list(map(str, labels)) if any(isinstance(label, str | tuple) for label in labels) else None
+def is_sparse(data: Any) -> bool:
+    """Whether `data` is a sparse matrix of SciPy's or torch's."""
+    if isinstance(data, Tensor):
+        return "sparse" in str(data.layout)
+    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data)
 
 
-def _column_labels(data: Any) -> list[Any]:
-    if isinstance(data, np.ndarray | Tensor) or not hasattr(data, "dtypes"):
-        return []
-    return list(data.columns if len(data.shape) == 2 else getattr(data, "index", ()))
-
-
-def match_columns(name: str, data: Any, wanted: list[str] | None) -> Any:
-    """Put a DataFrame's columns in the order `wanted`. Data without names is matched by position."""
-    found = None if wanted is None else column_names(data)
-    if wanted is None or found is None or found == wanted:
-        return data
-    if missing := sorted(set(wanted) - set(found)):
-        raise InputError(f"{name} lacks the columns {missing}; it has {found}")
-    if len(set(wanted)) < len(wanted):
-        raise InputError(f"{name} must have the columns {wanted} in that order, as names repeat; got {found}")
-    label_of = dict(zip(found, _column_labels(data), strict=True))
-    return data[[label_of[column] for column in wanted]]
-
-
-def _real_array(name: str, data: Any) -> np.ndarray:
-    if hasattr(data, "toarray"):
-        raise InputTypeError(f"{name} is a sparse matrix, and a dense one is needed: pass {name}.toarray()")
-    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
-        data = np.ma.filled(data.astype(np.float64), np.nan)
-    if hasattr(data, "iloc") and data.ndim == 2 and (array := _numeric_frame(data)) is not None:
-        return array
+def _checked(name: str, data: Any, copy: bool) -> Tensor:
+    if is_sparse(data):
+        method = "to_dense" if isinstance(data, Tensor) else "toarray"
+        raise InputTypeError(Argument(name), f" must be a dense tensor or array; pass its .{method}()")
+    if not isinstance(data, Tensor):
+        source, values = frame_values(name, data, _stored_array)
+        array = real_array(source, values)
+        made_here = isinstance(data, list | tuple)
+        return _from_array(source, array, copy and not made_here)
+    if (
+        data.is_complex()
+        or data.layout != torch.strided
+        or data.is_quantized
+        or data.is_meta
+        or data.is_nested
+    ):
+        found = f"{'nested, ' * data.is_nested}{data.dtype}, {data.layout}, on {data.device}"
+        raise InputTypeError(Argument(name), f" must be a dense tensor of real numbers; got {found}")
+    tensor = data.detach().resolve_neg()
+    if not is_searched(tensor.device):
+        tensor, copy = tensor.cpu(), False
+    if tensor.is_floating_point() and tensor.dtype not in STORED:
+        tensor, copy = tensor.to(_stored(tensor.dtype)), False
+    if not tensor.is_cpu:
+        return _on_gpu(name, tensor, copy)
     try:
-        array = np.asarray(data)
-    except ValueError as error:
-        raise InputError(f"{name} must have the same number of values in every row: {error}") from None
-    except (RuntimeError, TypeError) as error:
+        array = to_numpy(tensor)
+    except (TypeError, RuntimeError) as error:
         raise InputTypeError(
-            f"{name} cannot be read as numbers ({error}); torch.stack joins tensors"
+            Argument(name), f" must be a plain tensor; got {type(data).__name__}: {error}"
         ) from None
-    if array.dtype.kind == "O":
-        for position, value in enumerate(array.flat):
-            if not isinstance(value, Real | np.bool_):
-                raise InputTypeError(f"{name} must hold real numbers; got {value!r}{_place(array, position)}")
-    elif array.dtype.kind not in "biuf":
-        found = "text" if array.dtype.kind in "UST" else array.dtype
-        raise InputTypeError(f"{name} must hold real numbers; got {found}")
-    elif array.dtype == np.float64 and not isinstance(data, np.ndarray) and _reaches(array, _WHOLE):
-        # NumPy has merged a list's or a DataFrame's integers with its floats, and may have rounded them.
-        mixed = data.astype(object) if hasattr(data, "astype") else data
-        _check_lossless(name, np.asarray(mixed, dtype=object))
-    return array
+    return _from_array(Source(name), array.view(BFLOAT16) if tensor.dtype == torch.bfloat16 else array, copy)
 
 
-def _numeric_frame(frame: Any) -> np.ndarray | None:
-    """A DataFrame's values, if no column needs a look at each. NumPy alone makes objects of mixed columns."""
-    dtypes = {getattr(dtype, "numpy_dtype", dtype) for dtype in set(frame.dtypes)}
-    if not dtypes or not all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in dtypes):
-        return None
-    if all(isinstance(dtype, np.dtype) for dtype in set(frame.dtypes)):
-        array = frame.to_numpy(np.result_type(*dtypes))
-    else:  # nullable columns
-        array = frame.to_numpy(np.result_type(np.float32, *dtypes), na_value=np.nan)
-    rounded = (
-        array.dtype == np.float64 and any(dtype.kind in "iu" for dtype in dtypes) and _reaches(array, _WHOLE)
-    )
-    return None if rounded else array
+def _on_gpu(name: str, tensor: Tensor, copy: bool) -> Tensor:
+    """One reduction and one wait, or none for small integers. Only doubtful values travel to the host."""
+    values = tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
+    if values.dtype not in STORED:
+        values, copy = values.to(_stored(values.dtype)), False
+    if values.numel() and (tensor.is_floating_point() or tensor.element_size() == 8):
+        limit = LARGEST if tensor.is_floating_point() else WHOLE - 1
+        if not torch.linalg.vector_norm(values, math.inf).item() <= limit:
+            _checked(name, tensor.cpu(), False)
+    return values.clone(memory_format=torch.contiguous_format) if copy else values.contiguous()
 
 
-def _from_array(name: str, array: np.ndarray, copy: bool) -> Tensor:
-    kind, size = array.dtype.kind, array.dtype.itemsize
-    if kind == "O" or size > 8 or (kind in "iu" and size == 8 and _reaches(array, _WHOLE)):
-        _check_lossless(name, array)
-    narrow = kind != "O" and size <= (4 if kind == "f" else 2)
-    dtype = np.uint8 if kind in "bu" and size == 1 else np.float32 if narrow else np.float64
-    flags = array.flags
-    shared = not copy and array.dtype == dtype and flags.carray and min(array.strides, default=0) >= 0
-    values = array if shared else np.empty(array.shape, dtype)
-    source, target = (array, values) if array.ndim else (array[None], values[None])
-
-    def convert(start: int, stop: int) -> None:
-        block = target[start:stop]
-        if not shared:
-            block[...] = source[start:stop]
-        if kind in "fO" and not (float(block.min()) >= -LARGEST and float(block.max()) <= LARGEST):
-            faults.append(start)
-
-    faults: list[int] = []
-    if array.size:
-        parallel_for(convert, len(source), max(1, _BLOCK * len(source) // array.size))
-    if faults:
-        raise _not_finite(name, values)
-    return torch.from_numpy(values)
+def _from_array(source: Source, array: np.ndarray, copy: bool) -> Tensor:
+    if array.dtype == bool and array.view(np.uint8).max(initial=0) <= 1:  # Pillow stores True as 255
+        array = array.view(np.uint8)
+    dtype, flags = _stored_array(array.dtype), array.flags
+    if copy or dtype != array.dtype or not (flags.c_contiguous and flags.aligned) or not array.size:
+        return _as_tensor(checked(source, array, dtype))
+    return _as_tensor(checked(source, array).reshape(-1).reshape(array.shape))  # torch needs plain strides
 
 
-def _reaches(array: np.ndarray, size: int) -> bool:
-    return array.size > 0 and bool(array.max() >= size or array.min() <= -size)
+def _as_tensor(array: np.ndarray) -> Tensor:
+    """A tensor on the array's memory."""
+    if array.dtype == BFLOAT16:
+        return _as_tensor(array.view(np.int16)).view(torch.bfloat16)
+    if not array.flags.writeable:  # torch has no read-only tensors, and would warn of this one
+        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return torch.from_numpy(array)
 
 
-def _check_lossless(name: str, array: np.ndarray) -> None:
-    for position, value in enumerate(array.ravel().tolist()):
-        exact = int(value) if isinstance(value, np.integer) else value  # ints and floats compare exactly
-        if exact == exact and abs(exact) != math.inf and (abs(exact) > 1e308 or float(exact) != exact):
-            raise InputError(
-                f"{name} has {value}{_place(array, position)}, which float64 cannot hold exactly; "
-                "subtract an offset, or convert it to float64 to accept the rounding"
-            )
+def _stored(dtype: torch.dtype) -> torch.dtype:
+    """The narrowest dtype that the engines read and that holds these values."""
+    if dtype in STORED:
+        return dtype
+    if dtype == torch.bool:
+        return torch.uint8
+    if dtype.is_floating_point:
+        return torch.bfloat16 if torch.bfloat16 in STORED else torch.float32  # 8-bit floats
+    return torch.float32 if dtype.itemsize <= 2 else torch.float64
 
 
-def _not_finite(name: str, array: np.ndarray) -> ValueError:
-    limit = LARGEST if array.dtype == np.float64 else np.finfo(array.dtype).max
-    position = int(np.argmin((array <= limit) & (array >= -limit)))
-    value = float(array.flat[position])
-    found = "NaN" if math.isnan(value) else "infinity" if math.isinf(value) else repr(value)
-    needed = f"values must be finite, and at most {LARGEST:g} in size"
-    return InputError(f"{name} has {found}{_place(array, position)}; {needed}")
-
-
-def _place(array: np.ndarray, position: int) -> str:
-    if array.ndim < 2:
-        return f" at position {position}" if array.ndim else ""
-    row, column = divmod(position, array.shape[-1])
-    return f" in row {row}, column {column}"
+@cache
+def _stored_array(dtype: np.dtype) -> np.dtype:
+    """`_stored`, for NumPy's dtypes."""
+    if dtype == BFLOAT16:
+        return dtype
+    if dtype.itemsize > 8:
+        return np.dtype(np.float64)
+    stored = _stored(getattr(torch, dtype.name))
+    return np.dtype(str(stored).removeprefix("torch.").replace("bfloat16", "float32"))

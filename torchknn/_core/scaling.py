@@ -1,6 +1,6 @@
 """Feature scaling, learnt to the same bits on every device and however the rows are split."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torchknn._util.devices import batch_elements
-from torchknn._util.errors import InputError
+from torchknn._util.errors import Argument, InputError
 
 from .arithmetic import sqrt
 from .inputs import LARGEST, as_numbers
@@ -19,41 +19,62 @@ Gather = Callable[[Tensor], Tensor]
 """Stacks a tensor with its counterparts from all the shards of a training set."""
 
 _LIMB = 2.0**28
+_NOISE = {torch.float64: 16, torch.float32: 4}
+"""The relative differences, in epsilons, that a short computation leaves between equal values; else 1."""
 
 
 class Scaling(NamedTuple):
-    """Maps x to (x - shift) / spread, in float64. A constant column has a spread of 1."""
+    """Maps x to (x - shift) / spread, in float64.
+
+    A constant column has a spread of 1. One that is constant but for rounding is never scaled up.
+    """
 
     kind: str
     shift: Tensor
     spread: Tensor
 
     @staticmethod
-    def learn(rows: Tensor, kind: str, gather: Gather = lambda own: own[None]) -> "Scaling":
-        ends = rows.new_full((2, rows.shape[1]), torch.inf, dtype=torch.float64)
-        if len(rows):
-            ends[0], ends[1] = rows.amin(0), -rows.amax(0).double()
-        ends = gather(ends).amin(0)
-        low, width = ends[0].clone(), -ends[1] - ends[0]
-        unit = Scaling(kind, low, width.masked_fill_(width == 0, 1.0))
-        if kind == "minmax":
-            return unit
-        count = gather(low.new_full((1,), len(rows))).sum(0)
+    def learn(
+        rows: Tensor,
+        kind: str,
+        gather: Gather = lambda own: own[None],
+        *,
+        unscaled: Sequence[int] = (),
+        live: Tensor | None = None,
+    ) -> "Scaling":
+        """The scaling of the `live` rows, by default all, that leaves the `unscaled` columns as they are."""
+        if not isinstance(rows, Tensor):
+            raise InputError(Argument("scale"), " needs dense rows, as shifting would fill sparse ones")
 
-        def mean_of(values: Callable[[Tensor], Tensor]) -> Tensor:
-            """Values from 0 to 1 are added as two-limb integers, whose sum has no order to depend on."""
-            limbs = torch.zeros_like(ends, dtype=torch.int64)
+        def blocks() -> Iterator[Tensor]:
             for block in _blocks(rows):
-                fine = values(unit(rows[block])).mul_(_LIMB)
-                coarse = fine.floor()
-                limbs[0] += coarse.sum(0).long()
-                limbs[1] += fine.sub_(coarse).mul_(_LIMB).round_().sum(0).long()
-            coarse, fine = gather(limbs).sum(0).double()
-            return (coarse + fine * (1 / _LIMB)) * (1 / _LIMB) / count
+                values = rows[block] if live is None else rows[block][live[block]]
+                if len(values):
+                    yield values.to(torch.float64, copy=True)
 
-        mean = mean_of(lambda values: values)
-        deviation = sqrt(mean_of(lambda values: values.sub_(mean).square_())) * unit.spread
-        return Scaling(kind, low + mean * unit.spread, deviation.masked_fill_(deviation == 0, 1.0))
+        ends = rows.new_full((2, rows.shape[1]), torch.inf, dtype=torch.float64)
+        for values in blocks():
+            ends = torch.minimum(ends, torch.stack([values.amin(0), -values.amax(0)]))
+        ends = gather(ends).amin(0)
+        low, high = ends[0] + 0.0, -ends[1]
+        width = (high - low).masked_fill_(high == low, 1.0)
+        shift, spread = low, width
+        if kind == "standard":
+            own = low.new_full((1,), len(rows)) if live is None else live.sum(0, True).double()
+            count = gather(own).sum(0)
+            mean = _sums((values.sub_(low).div_(width) for values in blocks()), low, gather) / count
+            squares = (values.sub_(low).div_(width).sub_(mean).square_() for values in blocks())
+            deviation = sqrt(_sums(squares, low, gather) / count) * width
+            shift, spread = low + mean * width, deviation.masked_fill_(deviation == 0, 1.0)
+        sizes = torch.maximum(low.abs(), high.abs())
+        spread = torch.where(_is_noise(low, high, sizes, rows.dtype), sizes.clamp(min=1.0), spread)
+        if len(unscaled):
+            shift[list(unscaled)], spread[list(unscaled)] = 0.0, 1.0
+        return Scaling(kind, shift, spread)
+
+    def same_as(self, other: "Scaling | None") -> bool:
+        """Whether the other scaling gives the same bits."""
+        return other is not None and self.shift.equal(other.shift) and self.spread.equal(other.spread)
 
     def __call__(self, values: Tensor) -> Tensor:
         """Scale values on this scaling's device; differentiable."""
@@ -74,7 +95,30 @@ class Scaling(NamedTuple):
         try:
             return as_numbers("X", scaled)
         except ValueError:
-            raise InputError(f"X has a value that scale={self.kind!r} takes beyond {LARGEST:g}") from None
+            scale = Argument("scale", self.kind)
+            raise InputError(
+                Argument("X"), " has a value that ", scale, f" takes beyond {LARGEST:g}"
+            ) from None
+
+
+def _is_noise(low: Tensor, high: Tensor, sizes: Tensor, dtype: torch.dtype) -> Tensor:
+    """Which columns vary by no more than rounding does. Whole numbers that the dtype counts in are exact."""
+    if not dtype.is_floating_point:
+        return torch.zeros_like(low, dtype=torch.bool)
+    epsilon = torch.finfo(dtype).eps
+    counted = (low == low.round()) & (high == high.round()) & (sizes <= 2 / epsilon)
+    return (low < high) & (high - low <= _NOISE.get(dtype, 1) * epsilon * sizes) & ~counted
+
+
+def _sums(blocks: Iterable[Tensor], like: Tensor, gather: Gather) -> Tensor:
+    """Column sums of values from 0 to 1, added as two-limb integers, whose sum has no order to depend on."""
+    limbs = like.new_zeros((2, len(like)), dtype=torch.int64)
+    for values in blocks:
+        coarse = values.mul_(_LIMB).floor()
+        limbs[0] += coarse.sum(0).long()
+        limbs[1] += values.sub_(coarse).mul_(_LIMB).round_().sum(0).long()
+    coarse, fine = gather(limbs).sum(0).double()
+    return (coarse + fine * (1 / _LIMB)) * (1 / _LIMB)
 
 
 def _blocks(rows: Tensor) -> Iterator[slice]:

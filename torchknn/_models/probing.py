@@ -20,7 +20,7 @@ from torchknn._util.errors import InputTypeError
 from torchknn._util.options import check_count, check_grid, check_k
 
 from .classifier import KNNClassifier
-from .loaders import batches
+from .loaders import row_batches
 
 _TOP = 5
 
@@ -92,7 +92,7 @@ def _evaluating(encoder: Any) -> Iterator[None]:
 def _embedded(encoder: Any, name: str, loader: Any) -> Iterator[tuple[Tensor, Any]]:
     tensors = chain(encoder.parameters(), encoder.buffers()) if isinstance(encoder, nn.Module) else iter(())
     first = next(tensors, None)
-    for inputs, labels in batches(name, loader):
+    for inputs, labels in row_batches(name, loader):
         output = encoder(inputs.to(first.device) if first is not None and hasattr(inputs, "to") else inputs)
         if not isinstance(output, Tensor) or output.ndim == 0:
             raise InputTypeError(

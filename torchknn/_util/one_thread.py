@@ -11,18 +11,29 @@ from torch import Tensor
 _NUMPY = {torch.float32: np.float32, torch.float64: np.float64}
 
 
+def to_numpy(values: Tensor) -> np.ndarray:
+    """A detached CPU tensor's memory as an array. NumPy lacks bfloat16, so that comes as its int16 bits."""
+    return (values.view(torch.int16) if values.dtype == torch.bfloat16 else values).numpy()
+
+
 def take(values: Tensor, places: Tensor) -> Tensor:
     """`values[places]`, never a view."""
     if not places.ndim:
         return take(values, places[None])[0]
     if not (values.is_cpu and places.is_cpu) or values.requires_grad:
         return values.to(places.device)[places]
-    return torch.from_numpy(values.numpy().take(places.numpy(), 0))
+    if values.dtype == torch.bfloat16:
+        return take(values.view(torch.int16), places).view(torch.bfloat16)
+    array = values.numpy()
+    if array.flags.c_contiguous:  # any other, `np.take` would first copy whole
+        return torch.from_numpy(array.take(places.numpy(), 0))
+    return torch.from_numpy(np.ascontiguousarray(array[places.numpy()]))
 
 
 def cast(values: Tensor, dtype: torch.dtype) -> Tensor:
-    """`values.to(dtype)`, for float32 and float64."""
-    if values.dtype == dtype or not values.is_cpu or values.requires_grad:
+    """`values.to(dtype)`, to float32 or float64."""
+    given = values.dtype
+    if given == dtype or given == torch.bfloat16 or not values.is_cpu or values.requires_grad:
         return values.to(dtype)
     with np.errstate(over="ignore"):
         return torch.from_numpy(values.numpy().astype(_NUMPY[dtype]))
