@@ -7,7 +7,9 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from torchknn import probe
+from torchknn import datasets, probe
+
+X = np.asarray(datasets.load_iris()[0])
 
 
 @pytest.mark.parametrize("classes", [9, 400])
