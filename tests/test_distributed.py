@@ -10,7 +10,7 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from torchknn import KNNClassifier, knn
+from torchknn import KNNClassifier, NeighborIndex, distributed, knn
 from torchknn.distributed import ShardedClassifier, ShardedIndex
 
 
@@ -27,6 +27,63 @@ def check_searches(rank):
         ShardedIndex(own.astype(float) if rank == 1 else own).search(queries, 1).distances.dtype
         == torch.float64
     )
+
+
+def check_questions_and_edits(rank, folder):
+    queries, rows = oracle.tied_data(200, 3, 20)
+    ids, groups, asked = np.arange(200)[::-1] * 3, np.arange(200) % 3, np.arange(20) % 4
+    own, more = (slice(*edges[rank : rank + 2]) for edges in ([0, 90, 90, 150], [150, 151, 180, 200]))
+    for named in (ids, None):
+
+        def labelled(some, named=named):
+            return {"ids": None if named is None else named[some], "groups": groups[some]}
+
+        whole = NeighborIndex(rows[:150], **labelled(slice(150))).add(
+            rows[150:], **labelled(slice(150, None))
+        )
+        index = ShardedIndex(rows[own], **(labelled(own) if rank != 1 else {})).add(
+            rows[more], **labelled(more)
+        )
+        gone = np.r_[0:40, 149, 150, 199]
+        for each in (whole, index):
+            each.remove(gone if named is None else ids[gone])
+        index.save(folder)
+        loaded, mask = distributed.load(folder), np.arange(200) % 5 > 0
+        left = np.setdiff1d(np.arange(200), gone)
+        local = np.intersect1d(left, np.r_[own, more])
+        options = {"query_groups": asked, "mask": mask[left]}
+        for ours in (options, options | {"mask": mask[local]}):
+            for each in (index, loaded):
+                assert same(
+                    each.search(queries, 30, max_distance=1, **ours),
+                    whole.search(queries, 30, max_distance=1, **options),
+                )
+                assert same(each.radius(queries, 0.75, **ours), whole.radius(queries, 0.75, **options))
+        (
+            loaded.add(queries[: int(rank == 1)], groups=asked[: int(rank == 1)]),
+            whole.add(queries[:1], groups=asked[:1]),
+        )
+        assert len(loaded) == 158
+        assert same(
+            loaded.search(queries, 60, query_groups=asked), whole.search(queries, 60, query_groups=asked)
+        )
+    for mistake, message in [
+        (lambda: index.remove([0]), "ids has 0, which no row has"),
+        (lambda: index.remove([50 + rank]), "ids must be the same"),
+        (lambda: index.add(rows[:1], [700], [0]), "ids must be distinct"),
+        (lambda: index.add(rows[:1], [(900, 50, 901)[rank]], [0]), "ids has 50, which is already in use"),
+        (lambda: index.add(rows[:1], groups=[0] if rank else None), "groups must be given on every rank"),
+        (lambda: distributed.load(f"{folder}-absent"), "has no shard"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            mistake()
+    with pytest.raises(OSError):
+        ShardedIndex(rows[:1]).save(f"{folder}/no/such" if rank == 2 else folder)
+    assert len(index) == len(distributed.load(folder)) == 157
+
+
+def same(first, second):
+    return all(a.dtype == b.dtype and torch.equal(a, b) for a, b in zip(first, second, strict=True))
 
 
 def check_votes(rank):
@@ -75,6 +132,7 @@ def check_on_every_rank(store, rank):
     dist.init_process_group("gloo", f"file://{store}", timedelta(seconds=60), 3, rank)
     for check in (check_searches, check_votes, check_mistakes):
         check(rank)
+    check_questions_and_edits(rank, f"{store}-shards")
     pair = dist.new_group([0, 2])
     if rank != 1:
         assert ShardedIndex([[rank]], pair).search([[2]], 2).indices.tolist() == [[1, 0]]

@@ -4,6 +4,7 @@ Every call is collective: all the ranks make it, with the same queries, and all 
 process holding all the rows would give. Bad input on one rank raises on all. Results carry no gradient.
 """
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, NoReturn, Self
 
@@ -12,10 +13,10 @@ import torch
 from torch import Tensor
 
 from torchknn._search.chunks import Chunk
-from torchknn._search.options import Progress, SearchOptions
+from torchknn._search.options import SearchOptions
 from torchknn._search.searcher import Searcher
 
-from ._core.inputs import as_queries, column_names, device_of, match_columns, result_dtype
+from ._core.inputs import device_of
 from ._core.labels import encode, joined
 from ._core.metric import Metric
 from ._core.ranking import NeighborLists
@@ -23,64 +24,36 @@ from ._core.scaling import Scaling
 from ._models.classifier import KNNClassifier
 from ._models.model import Answer
 from ._models.training_set import TrainingSet
-from ._search.neighbors import Neighbors, like_queries, neighbors_from
-from ._search.references import References
-from ._search.shards import Ranks, Shards
+from ._search.ranks import Ranks
+from ._search.sharded_index import ShardedIndex
+from ._search.sharded_rows import read_shard
+from ._search.shards import Shards
 from ._util.devices import check_device
 from ._util.eager import uncompiled
 
-__all__ = ["ShardedClassifier", "ShardedIndex"]
+__all__ = ["ShardedClassifier", "ShardedIndex", "load"]
 
 
-class ShardedIndex:
-    """A `NeighborIndex` of every rank's (rows, columns) `local_rows`, numbered in rank order.
+def load(path: str | os.PathLike[str], group: Any = None, *, device: Any = None) -> Any:
+    """Open saved shards, on as many ranks as saved them.
 
-    A shard may be of any size, also (0, columns).
+    Args:
+        path: The folder that `save` was given.
+        group: The process group; by default, all the ranks.
+        device: Where this rank keeps its rows; by default, the CPU.
+
+    Returns:
+        The `ShardedIndex` or `ShardedClassifier`.
+
+    Example:
+        >>> from torchknn import distributed
+        >>> distributed.ShardedIndex([[0.0], [1.0]]).save("shards")
+        >>> distributed.load("shards").search([[0.9]], k=1).indices
+        tensor([[1]])
     """
-
-    def __init__(
-        self,
-        local_rows: Any,
-        group: Any = None,
-        *,
-        p: float = 2.0,
-        metric: str = "minkowski",
-        engine: str = "auto",
-        chunk_size: int | None = None,
-        progress: Progress | None = None,
-        device: Any = None,
-    ) -> None:
-        ranks = Ranks(group, device_of(local_rows) if device is None else device)
-        with ranks.together():
-            made = References.of(local_rows, Metric.named(metric, p), device, copy=True, name="local_rows")
-            own = made.rows.searcher(made.metric)
-        self._options, self._names = SearchOptions(engine, chunk_size, progress), column_names(local_rows)
-        self._shards = Shards(ranks, own.rows)
-        ranks.agree(metric=own.metric, column_names=self._names)
-        self._searcher = Searcher(own.rows.to(self._shards.dtype), own.metric)
-
-    def __len__(self) -> int:
-        return self._shards.total
-
-    @uncompiled
-    def search(
-        self,
-        queries: Any,
-        k: int,
-        *,
-        engine: str | None = None,
-        chunk_size: int | None = None,
-        progress: Progress | None = None,
-    ) -> Neighbors:
-        """The k nearest of all the ranks' rows to each of the (..., columns) `queries`."""
-        rows, options = self._searcher.rows, self._options.overridden(engine, chunk_size, progress)
-        with self._shards.ranks.together():
-            points, batch = as_queries(
-                "queries", match_columns("queries", queries, self._names), rows.shape[1]
-            )
-        chunks = self._shards.search(self._searcher, points, k, options)
-        results = neighbors_from(chunks, len(points), result_dtype(points, rows), points.device, False)
-        return Neighbors(*(like_queries(result, batch) for result in results))
+    ranks = Ranks(group, device)
+    header, tensors = read_shard(ranks, path)
+    return ShardedIndex._loaded(ranks, header, tensors, device)
 
 
 class ShardedClassifier(KNNClassifier):

@@ -58,13 +58,14 @@ class RaggedLists(NamedTuple):
 
 
 def merge(parts: Sequence[RaggedLists]) -> RaggedLists:
-    """Each query's sorted lists as one. The rows of a part must all come after those of the part before."""
+    """Each query's sorted lists as one. They have no row in common."""
     parts = [part for part in parts if len(part.rows)] or parts[:1]
     if len(parts) == 1:
         return parts[0]
     owners, whole = torch.cat([entries(part.counts)[0] for part in parts]), RaggedLists.joined(parts)
-    order = whole.keys.argsort(stable=True)
-    order = order[owners[order].argsort(stable=True)]
+    order = whole.rows.argsort()
+    for column in (whole.keys, owners):
+        order = order[column[order].argsort(stable=True)]
     owners, keys = owners[order], whole.keys[order]
     starts_tie = torch.ones_like(keys, dtype=torch.bool)
     starts_tie[1:] = (keys[1:] != keys[:-1]) | (owners[1:] != owners[:-1])

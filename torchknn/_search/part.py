@@ -98,9 +98,9 @@ class Part:
                 first_row = None
             request = Request(k, request.max_distance, None, None, request.tie_room, first_row, expected)
             job = self.job(expected, k, among_rows=first_row is not None)
-            engine = choice.named(task.engine, job) or self._fastest(job, queries, request)
+            chosen = choice.named(task.engine, job) or self._fastest(job, queries, request)
             self.served += queries.shape[0]
-            return self, engine, request
+            return self, chosen, request
         request = Request(k, request.max_distance, selection.allowed, None, request.tie_room, None, expected)
         job = self.job(expected, k, share=float(f"{rows / self.count:.2g}"))
         engine = choice.named(task.engine, job)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchknn._core.ragged import RaggedLists
 from torchknn._engines.interface import Request
+from torchknn._util.devices import free_bytes
 from torchknn._util.errors import Argument, InputError
 
 from .groups import Groups
@@ -43,7 +44,7 @@ def within(
     if total * count > _SMALL_RESULT and total > 8:
         counts = _sampled_counts(searcher, queries, task, query_groups)
         mean = float(counts.mean())
-        _check_room(mean * total, request.max_distance, searcher.device)
+        check_room(mean * total, request.max_distance, searcher.device)
         task = task._replace(request=request._replace(k=int(np.quantile(counts, 0.9) * 1.25) + 4))
     start = found = 0
     while start < total:
@@ -51,7 +52,7 @@ def within(
         lists = searcher.within(
             queries, slice(start, stop), task._replace(to_come=total - start), query_groups
         )
-        _check_room(len(lists.rows) + found, request.max_distance, searcher.device, held=found)
+        check_room(len(lists.rows) + found, request.max_distance, searcher.device, held=found)
         yield lists
         if options.progress is not None:
             options.progress(stop, total)
@@ -72,10 +73,11 @@ def _sampled_counts(
     return counts
 
 
-def _check_room(neighbors: float, radius: float, device: torch.device, held: int = 0) -> None:
+def check_room(neighbors: float, radius: float, device: torch.device, held: int = 0, copies: int = 1) -> None:
+    """Refuse a result that would not fit. So many of its neighbours are `held` already."""
     if neighbors <= _SMALL_RESULT:
         return
-    size = neighbors * _NEIGHBOR_BYTES
+    size = neighbors * _NEIGHBOR_BYTES * copies
     room = _free_bytes(device) + held * _NEIGHBOR_BYTES / 2
     if size > room:
         raise ResultTooLarge(
@@ -88,7 +90,7 @@ def _check_room(neighbors: float, radius: float, device: torch.device, held: int
 
 def _free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
-        return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device)
+        return free_bytes(device)
     import psutil
 
     room, process = psutil.virtual_memory().available, psutil.Process()

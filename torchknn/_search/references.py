@@ -108,21 +108,28 @@ class References(NamedTuple):
 
     def extended(self, rows: Any, ids: Any, groups: Any) -> "References":
         """These references followed by a user's further rows."""
-        known = self._editable()
-        more = as_rows("rows", match_columns("rows", rows, self.names))
-        check_columns("rows", more.shape, known.rows.shape[1])
+        known, more = self._editable(), self.more(rows, groups).rows
+        fields = {} if (given := more.field("groups")) is None else {"groups": given}
+        if given is not None and not len(known):
+            known = known.compacted().replaced(groups=given[:0])
+        self._replace(rows=known).check_groups(bool(fields))
+        return self._replace(rows=known.extended(more.rows, fields, ids))
+
+    def more(self, rows: Any, groups: Any, name: str = "rows") -> "References":
+        """A user's further rows, checked, as references of their own."""
+        more = as_rows(name, match_columns(name, rows, self.names))
+        check_columns(name, more.shape, self.rows.rows.shape[1])
+        self.metric.check(more)
         fields = (
-            {} if groups is None else {"groups": as_groups("groups", groups, more.shape[:1], known.device)}
+            None if groups is None else {"groups": as_groups("groups", groups, more.shape[:1], more.device)}
         )
-        if fields and not known.rows.shape[0]:
-            known = known.replaced(groups=fields["groups"][:0])
-        elif bool(fields) != (known.field("groups") is not None):
-            needed = (
-                "cannot be given, as the rows have none" if fields else "is needed, as the rows have them"
-            )
+        return self._replace(rows=RowSet(more, fields))
+
+    def check_groups(self, given: bool) -> None:
+        """Refuse further rows unless they have groups just if these have."""
+        if given != (self.rows.field("groups") is not None):
+            needed = "cannot be given, as the rows have none" if given else "is needed, as the rows have them"
             raise InputError(Argument("groups"), f" {needed}")
-        known.searcher(self.metric)  # which checks the rows
-        return self._replace(rows=known.extended(more, fields, ids))
 
     def without(self, ids: Any) -> "References":
         return self._replace(rows=self._editable().without(ids))

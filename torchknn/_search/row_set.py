@@ -113,7 +113,7 @@ class RowSet:
             if self._ids is not None or ids is not None or self.next_id != first:
                 known = self._ids or Growing(torch.arange(first, device=self.device))
                 grown._ids = known.extended(torch.from_numpy(new_ids).to(self.device))
-        grown.next_id = max(self.next_id + count, int(new_ids.max()) + 1)
+        grown.next_id = max(self.next_id, int(new_ids.max()) + 1)
         if self._directory is not None:
             grown._directory = self._directory.extended(new_ids, first)
         if self._searcher is not None:
