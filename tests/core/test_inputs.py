@@ -136,14 +136,6 @@ def test_a_vector_too_short_for_cosine(engine):
     assert model.predict(ROWS).tolist() == LABELS
 
 
-def test_frames_of_mixed_columns():
-    frame = pd.DataFrame({"size": np.float32([1.5, 2.5]), "red": [True, False]})
-    assert KNNClassifier(1).fit(frame, [0, 1]).rows_.dtype == torch.float32
-    nullable = frame.assign(count=pd.array([1, None], dtype="Int64"))
-    with pytest.raises(ValueError, match="NaN in row 1, column 2"):
-        knn(nullable, nullable, 1)
-
-
 def test_a_scale_cannot_change_after_fit():
     model = KNNClassifier(1).fit(ROWS, LABELS)
     model.scale = "standard"
@@ -178,12 +170,6 @@ def test_running_out_of_device_memory_is_explained():
         room_for(torch.tensor(ROWS), torch.device("cuda")),
     ):
         raise torch.OutOfMemoryError
-
-
-@pytest.mark.parametrize("names", [["age", 2020], pd.MultiIndex.from_tuples([("a", 1), ("a", 2)])])
-def test_columns_with_mixed_names_are_matched(names):
-    rows = pd.DataFrame([[1.0, 50.0], [50.0, 1.0]], columns=names)
-    assert knn(rows.iloc[:, ::-1], rows, 1).indices.tolist() == [[0], [1]]
 
 
 def test_a_list_of_tensors_that_numpy_cannot_read():

@@ -32,7 +32,7 @@ __all__ = [
     "result_dtype",
 ]
 
-STORED = (torch.float32, torch.float64, torch.uint8)
+STORED = (torch.float32, torch.float64, torch.uint8, torch.int8, torch.float16, torch.bfloat16)
 """The dtypes that the engines read, and that rows therefore keep."""
 
 _CPU = torch.device("cpu")
@@ -103,7 +103,7 @@ def readable(values: Tensor) -> Tensor:
     dtype = values.dtype
     if dtype in STORED and values.is_contiguous():
         return values
-    if not values.is_cpu or (dtype == torch.bfloat16 and dtype not in STORED):
+    if not values.is_cpu:
         return values.to(_stored(dtype)).contiguous()
     given = to_numpy(values)
     made = np.empty(given.shape, given.dtype if dtype in STORED else _stored_array(given.dtype))
@@ -204,7 +204,7 @@ def _stored(dtype: torch.dtype) -> torch.dtype:
     if dtype == torch.bool:
         return torch.uint8
     if dtype.is_floating_point:
-        return torch.bfloat16 if torch.bfloat16 in STORED else torch.float32  # 8-bit floats
+        return torch.bfloat16  # which holds every 8-bit float
     return torch.float32 if dtype.itemsize <= 2 else torch.float64
 
 
@@ -215,5 +215,4 @@ def _stored_array(dtype: np.dtype) -> np.dtype:
         return dtype
     if dtype.itemsize > 8:
         return np.dtype(np.float64)
-    stored = _stored(getattr(torch, dtype.name))
-    return np.dtype(str(stored).removeprefix("torch.").replace("bfloat16", "float32"))
+    return np.dtype(str(_stored(getattr(torch, dtype.name))).removeprefix("torch."))
