@@ -46,7 +46,7 @@ def test_no_digit_is_lost():
     ids=["array", "tensor", "mixed list", "long", "frame"],
 )
 def test_integers_that_float64_cannot_hold_are_refused(rows):
-    with pytest.raises(ValueError, match="row 0, column 0.*, which float64 cannot hold"):
+    with pytest.raises(ValueError, match=r"row 0, column 0.*, which float64 cannot hold"):
         knn([[0, 0]], rows, 1)
 
 
@@ -104,7 +104,7 @@ def test_bad_options(options, message):
         (([[1, None]], [0]), "None in row 0, column 1"),
         (([[1e301]], [0]), "at most 1e\\+300"),
         ((np.ma.masked_equal(ROWS, 3), LABELS), "masked value in row 1"),
-        ((torch.eye(3).to_sparse(), LABELS), "dense tensor"),
+        ((ROWS, LABELS, torch.ones(3).to_sparse()), "dense tensor"),
         ((ROWS, [0, 1]), "each of the 3 rows"),
         ((ROWS, ["a", 1, "b"]), "all numbers or all text"),
         ((ROWS, [0, None, 1]), "None in row 1"),

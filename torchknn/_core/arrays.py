@@ -50,7 +50,7 @@ def real_array(source: Source, data: Any) -> np.ndarray:
     """`data` as an array of real numbers, none of them rounded on the way."""
     name, listed = Argument(source.name), isinstance(data, list | tuple)
     try:
-        array = np.ma.array(data) if listed and has_masked_items(data) else np.asanyarray(data)
+        array = with_masks(data)
     except ValueError as error:
         raise InputError(name, f" must have the same number of values in every row: {error}") from None
     except (RuntimeError, TypeError) as error:
@@ -72,9 +72,14 @@ def real_array(source: Source, data: Any) -> np.ndarray:
     return array
 
 
-def has_masked_items(items: Sequence[Any]) -> bool:
-    """Whether a list holds masked arrays, whose masks `np.asarray` would drop."""
-    return any(kind.__name__.startswith("Masked") for kind in set(map(type, items)))
+def with_masks(data: Any) -> np.ndarray:
+    """`np.asanyarray`, which would drop the masks of the masked arrays in a list."""
+    kinds = set(map(type, data)) if isinstance(data, list | tuple) else ()
+    return (
+        np.ma.stack(data)
+        if any(kind.__module__.startswith("numpy.ma") for kind in kinds)
+        else np.asanyarray(data)
+    )
 
 
 def checked(source: Source, array: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:

@@ -4,7 +4,7 @@ import math
 import sys
 from functools import cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -42,8 +42,9 @@ _SMALL = 8192
 
 
 def as_rows(name: str, data: Any, *, copy: bool = False) -> Tensor:
-    """Check a table of at least one column. See `as_numbers`."""
-    rows = as_numbers(name, data, copy=copy)
+    """Check a table of at least one column. See `as_numbers`; a sparse matrix gives `SparseRows`."""
+    if (rows := _if_small(data, copy)) is None:
+        rows = _sparse(name, data, copy) if is_sparse(data) else _checked(name, data, copy)
     shape = rows.shape
     if len(shape) != 2 or not shape[1]:
         hint = "; for one feature, use .reshape(-1, 1)" if len(shape) == 1 and shape[0] else ""
@@ -56,7 +57,12 @@ def as_rows(name: str, data: Any, *, copy: bool = False) -> Tensor:
 
 def as_queries(name: str, data: Any, columns: int) -> tuple[Tensor, torch.Size]:
     """Check points of shape (..., columns); return them as rows, and their leading dimensions."""
-    points = as_numbers(name, data)
+    if (points := _if_small(data, False)) is None:
+        if is_sparse(data):
+            points = _sparse(name, data, False)
+            check_columns(name, points.shape, columns)
+            return points, torch.Size(data.shape[:-1])
+        points = _checked(name, data, False)
     shape = points.shape
     if len(shape) == 2 and shape[1] == columns:
         return points, shape[:1]
@@ -79,29 +85,18 @@ def as_numbers(name: str, data: Any, *, copy: bool = False) -> Tensor:
     It is float64 only where float32 cannot hold the dtype of `data`. Unless `copy` is set, it may
     share memory with `data`, which may be read-only, and must not be written to.
     """
-    plain = type(data) is Tensor and data.is_cpu and not data.requires_grad
-    try:
-        array = data.numpy() if plain else data
-    except (TypeError, RuntimeError):
-        array = None
-    if (
-        type(array) is np.ndarray
-        and 0 < array.size <= _SMALL
-        and array.dtype in _FLOATS
-        and array.flags.carray
-        and math.isfinite(np.vdot(array, array))
-    ):
-        try:
-            return torch.from_numpy(array.copy() if copy else array)
-        except ValueError:  # a negative stride along an axis of length 1
-            pass
+    if (values := _if_small(data, copy)) is not None:
+        return values
+    if is_sparse(data):
+        method = "to_dense" if isinstance(data, Tensor) else "toarray"
+        raise InputTypeError(Argument(name), f" must be a dense tensor or array; pass its .{method}()")
     return _checked(name, data, copy)
 
 
 def readable(values: Tensor) -> Tensor:
     """Checked values as the engines read them: contiguous, and in a `STORED` dtype."""
     dtype = values.dtype
-    if dtype in STORED and values.is_contiguous():
+    if not isinstance(values, Tensor) or (dtype in STORED and values.is_contiguous()):
         return values
     if not values.is_cpu:
         return values.to(_stored(dtype)).contiguous()
@@ -126,16 +121,37 @@ def device_of(data: Any) -> torch.device:
 
 
 def is_sparse(data: Any) -> bool:
-    """Whether `data` is a sparse matrix of SciPy's or torch's."""
+    """Whether `data` is a sparse matrix of SciPy's, torch's or ours."""
     if isinstance(data, Tensor):
         return "sparse" in str(data.layout)
-    return "scipy.sparse" in sys.modules and sys.modules["scipy.sparse"].issparse(data)
+    scipy = sys.modules.get("scipy.sparse")
+    return type(data).__name__ == "SparseRows" or (scipy is not None and scipy.issparse(data))
+
+
+def _if_small(data: Any, copy: bool) -> Tensor | None:
+    """The short way for a small, plain and finite array or tensor of floats; None for anything else."""
+    try:
+        array = data.numpy() if type(data) is Tensor and data.is_cpu and not data.requires_grad else data
+        if (
+            type(array) is np.ndarray
+            and 0 < array.size <= _SMALL
+            and array.dtype in _FLOATS
+            and array.flags.carray
+            and math.isfinite(np.vdot(array, array))
+        ):
+            return torch.from_numpy(array.copy() if copy else array)
+    except (TypeError, ValueError, RuntimeError):  # a dtype, layout or stride that the other library lacks
+        pass
+    return None
+
+
+def _sparse(name: str, data: Any, copy: bool) -> Tensor:
+    from .sparse import as_sparse  # which stands on this module
+
+    return cast(Tensor, as_sparse(name, data, copy=copy))
 
 
 def _checked(name: str, data: Any, copy: bool) -> Tensor:
-    if is_sparse(data):
-        method = "to_dense" if isinstance(data, Tensor) else "toarray"
-        raise InputTypeError(Argument(name), f" must be a dense tensor or array; pass its .{method}()")
     if not isinstance(data, Tensor):
         source, values = frame_values(name, data, _stored_array)
         array = real_array(source, values)

@@ -11,7 +11,7 @@ from torch import Tensor
 from torchknn._util.errors import Argument, InputError, InputTypeError
 from torchknn._util.one_thread import take
 
-from .arrays import WHOLE, has_masked_items
+from .arrays import WHOLE, with_masks
 
 Labels = Tensor | np.ndarray
 """Labels as users get them: a tensor for numbers, a NumPy array for text."""
@@ -60,7 +60,7 @@ def _label_array(name: Argument, y: Any) -> np.ndarray:
     if listed and y and isinstance(y[0], str):
         return np.fromiter(y, object, len(y))
     try:
-        labels = np.ma.array(y) if listed and has_masked_items(y) else np.asanyarray(y)
+        labels = with_masks(y)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(name, f" must have one number or one text for each row: {error}") from None
     if type(labels) is not np.ndarray and np.ma.is_masked(labels):

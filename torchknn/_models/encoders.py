@@ -183,8 +183,8 @@ def _refusing_training_mode() -> Iterator[None]:
             if module.training and _heeds_mode(type(module)):
                 raise InputError(
                     Argument("encoder"),
-                    f" is a function that runs a {type(module).__name__} in training mode; call eval() first, "
-                    "or pass the module itself, with ",
+                    f" is a function that runs a {type(module).__name__} in training mode; "
+                    "call eval() first, or pass the module itself, with ",
                     Argument("output_transform"),
                     " to pick the embeddings from its output",
                 )

@@ -18,6 +18,8 @@ def to_numpy(values: Tensor) -> np.ndarray:
 
 def take(values: Tensor, places: Tensor) -> Tensor:
     """`values[places]`, never a view."""
+    if not isinstance(values, Tensor):  # sparse rows
+        return values[places]
     if not places.ndim:
         return take(values, places[None])[0]
     if not (values.is_cpu and places.is_cpu) or values.requires_grad:
