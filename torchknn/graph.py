@@ -17,6 +17,7 @@ from ._search.options import SearchOptions
 from ._search.references import Question, References
 from ._util.eager import uncompiled
 from ._util.options import check_choice, check_count
+from ._util.other_devices import from_any_device
 
 __all__ = ["knn", "knn_graph", "radius", "radius_graph"]
 
@@ -25,6 +26,7 @@ _LONGEST_PADDED = 128
 """Up to this `max_num_neighbors`, lists of that length cost less than finding all within the radius."""
 
 
+@from_any_device
 def knn(
     x: Tensor,
     y: Tensor,
@@ -57,6 +59,7 @@ def knn(
     return _edges(x, y, check_count("k", k), math.inf, {"batch_x": batch_x, "batch_y": batch_y}, cosine)
 
 
+@from_any_device
 def knn_graph(
     x: Tensor,
     k: int,
@@ -92,6 +95,7 @@ def knn_graph(
     return edges.flip(0) if flow == "source_to_target" else edges
 
 
+@from_any_device
 def radius(
     x: Tensor,
     y: Tensor,
@@ -124,6 +128,7 @@ def radius(
     return _edges(x, y, _most(max_num_neighbors), _radius(r), {"batch_x": batch_x, "batch_y": batch_y})
 
 
+@from_any_device
 def radius_graph(
     x: Tensor,
     r: float,

@@ -25,7 +25,7 @@ def sample(rows: Tensor, size: int) -> np.ndarray:
     chosen = _positions(len(rows), size)
     if rows.is_cpu and rows.dtype != torch.bfloat16:
         return rows.numpy().take(chosen, 0)
-    values = rows[torch.from_numpy(chosen).to(rows.device)].cpu()
+    values = rows[torch.from_numpy(chosen).to(rows.device, non_blocking=True)].cpu()
     return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
 
 

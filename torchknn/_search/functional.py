@@ -7,6 +7,7 @@ import torch
 
 from torchknn._core.metric import Metric
 from torchknn._util.eager import is_transformed, refuse_recording, uncompiled
+from torchknn._util.other_devices import from_any_device
 
 from . import custom_op
 from .neighbors import Neighbors, RadiusNeighbors
@@ -14,6 +15,7 @@ from .options import Progress, SearchOptions
 from .references import Question, References
 
 
+@from_any_device
 def knn(
     queries: Any,
     references: Any,
@@ -81,6 +83,7 @@ def _nearest(
 
 
 @uncompiled
+@from_any_device
 def radius(
     queries: Any,
     references: Any,

@@ -9,6 +9,7 @@ from torchknn._util import tensor_file
 from torchknn._util.devices import check_device
 from torchknn._util.eager import uncompiled
 from torchknn._util.options import check_count
+from torchknn._util.other_devices import from_any_device
 from torchknn._util.threads import writing
 
 from .neighbors import Neighbors, RadiusNeighbors
@@ -60,6 +61,7 @@ class NeighborIndex:
         return len(self._references.rows)
 
     @uncompiled
+    @from_any_device
     def search(
         self,
         queries: Any,
@@ -98,6 +100,7 @@ class NeighborIndex:
         return self._references.nearest(question, self._options(engine, chunk_size, progress))
 
     @uncompiled
+    @from_any_device
     def radius(
         self,
         queries: Any,
@@ -232,4 +235,4 @@ class NeighborIndex:
 
     def _options(self, *given: Any) -> SearchOptions:
         own = SearchOptions(self.engine, self.chunk_size, self.progress)
-        return own.overridden(*given) if any(option is not None for option in given) else own
+        return own if given.count(None) == len(given) else own.overridden(*given)

@@ -17,6 +17,7 @@ from torchknn._util.one_thread import take
 from torchknn._util.threads import Once
 
 _TRIAL_SHARE = 0.125
+_SMALLEST_INDEX = 256
 _LARGEST_COPY = 128 << 20
 """The most bytes of allowed rows that are copied out, where an engine could take the mask instead."""
 
@@ -54,7 +55,7 @@ class Part:
         self.worth_keeping = False
         """Whether an engine that takes time to build has been built."""
         self._engines = Once[str, Engine]()
-        self._built: frozenset[str] = frozenset()
+        self._ready: dict[str, Engine] = {}
         self._trials = Once[tuple[str, int], float]()
         self._selection: _Selection | None = None
 
@@ -81,7 +82,7 @@ class Part:
 
     def offers(self, job: Job, *, fresh: bool = False) -> tuple[Offer, ...]:
         """What the engines would take for a job on these rows or, if `fresh`, on others."""
-        built = frozenset() if fresh else self._built
+        built = frozenset(() if fresh else self._ready)
         found = choice.offers(job, built, COMPILER.serves(job))
         return found or (() if job.spans else choice.offers(job, built, not COMPILER.broken))
 
@@ -116,14 +117,14 @@ class Part:
 
     def call(self, engine: Declaration, method: str, *arguments: Any) -> Any:
         """Call a method of an engine, which is built if it is new."""
-        return guarded(engine, lambda: getattr(self._engine(engine), method)(*arguments))
+        built = self._ready.get(engine.name) or guarded(engine, self._engine, engine)
+        return guarded(engine, getattr(built, method), *arguments)
 
     def _engine(self, engine: Declaration) -> Engine:
         built = self._engines.get(engine.name, lambda _: load(engine.path)(self.rows, self.metric))
-        if engine.name not in self._built:
-            cost = engine.cost(self.job(1, 1))
-            self.worth_keeping |= cost is None or cost.build > 0
-            self._built |= {engine.name}
+        cost = engine.cost(self.job(1, 1)) if self.count > _SMALLEST_INDEX else None
+        self.worth_keeping |= self.count > _SMALLEST_INDEX and (cost is None or cost.build > 0)
+        self._ready = self._ready | {engine.name: built}
         return built
 
     def _select(self, mask: Tensor | None) -> _Selection | None:
@@ -175,17 +176,17 @@ class Part:
             rival.nanoseconds / job.queries,
         )
         trial = self._trials.get(key, lambda _: self.call(engine, "try_out", queries, plain, each))
-        nanoseconds = trial * job.queries / job.share + (0 if engine.name in self._built else hope.cost.build)
+        nanoseconds = trial * job.queries / job.share + (0 if engine.name in self._ready else hope.cost.build)
         if nanoseconds > 2 * rival.nanoseconds and job.share == 1:
-            self._built -= {engine.name}
+            self._ready = {name: built for name, built in self._ready.items() if name != engine.name}
             self._engines.forget(engine.name)
         return hope._replace(nanoseconds=nanoseconds) if nanoseconds < rival.nanoseconds else rival
 
 
-def guarded(engine: Declaration, work: Callable[[], Any]) -> Any:
+def guarded(engine: Declaration, work: Callable[..., Any], *arguments: Any) -> Any:
     """Do an engine's work, and tell numba's failures apart."""
     try:
-        return work()
+        return work(*arguments)
     except (BadInput, MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:

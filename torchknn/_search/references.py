@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchknn._core import gradient
+from torchknn._core.frames import check_aligned
 from torchknn._core.inputs import (
     as_numbers,
     as_queries,
@@ -22,6 +23,7 @@ from torchknn._core.ragged import entries
 from torchknn._engines.interface import Request
 from torchknn._util.devices import check_device, move
 from torchknn._util.errors import Argument, InputError
+from torchknn._util.one_thread import cast
 from torchknn._util.options import check_k
 from torchknn._util.tensor_file import FORMAT_VERSION, check_version
 
@@ -82,7 +84,9 @@ class References(NamedTuple):
         name: str = "references",
     ) -> "References":
         """Check a user's references, and put them on their device."""
-        target = check_device(device_of(references) if device is None else device)
+        target = device_of(references) if device is None else check_device(device)
+        if ids is not None or groups is not None:
+            check_aligned(references, ids=ids, groups=groups)
         if not _is_batch(references):
             rows = move(as_rows(name, references, copy=copy), target)
             fields = (
@@ -108,6 +112,7 @@ class References(NamedTuple):
 
     def extended(self, rows: Any, ids: Any, groups: Any) -> "References":
         """These references followed by a user's further rows."""
+        check_aligned(rows, ids=ids, groups=groups)
         known, more = self._editable(), self.more(rows, groups).rows
         fields = {} if (given := more.field("groups")) is None else {"groups": given}
         if given is not None and not len(known):
@@ -156,7 +161,9 @@ class References(NamedTuple):
 
     def nearest(self, question: Question, options: SearchOptions, source: Any = None) -> Neighbors:
         """The k nearest. Gradients flow to the queries, and to `source`: the references as given."""
-        asked, rows = self.checked(question), self.rows
+        if source is None and (found := self._nearest_again(question, options)) is not None:
+            return found
+        asked, rows = self.checked(question, source=source), self.rows
         request, searcher = asked.request, rows.searcher(self.metric)
         filtered = question.mask is not None or request.max_distance < math.inf or searcher.groups is not None
         if (
@@ -176,19 +183,20 @@ class References(NamedTuple):
 
     def within(self, question: Question, options: SearchOptions, source: Any = None) -> RadiusNeighbors:
         """All the rows within the question's distance, with gradients as in `nearest`."""
-        asked = self.checked(question, "r")
+        asked = self.checked(question, "r", source)
         chunks = within(self.rows.searcher(self.metric), asked.queries, asked.request, options, asked.groups)
         distances, positions, offsets = radius_neighbors_from(chunks, asked.dtype, asked.device)
         distances = self._differentiable(distances, positions, offsets, question, asked, source)
         indices = self._indices(positions) if self.rows.cloud is None else self._in_clouds(positions, False)
         return RadiusNeighbors(distances, indices, offsets)
 
-    def checked(self, question: Question, limit_name: str = "max_distance") -> Checked:
+    def checked(self, question: Question, limit_name: str = "max_distance", source: Any = None) -> Checked:
         rows, live = self.rows, self.rows.live
         limit = self.metric.check_limit(limit_name, question.max_distance)
-        shape = (len(rows),) if self.clouds is None else (self.clouds, rows.cloud or 0)
+        shape: tuple[int, ...] = (len(rows),) if self.clouds is None else (self.clouds, rows.cloud or 0)
         allowed = live
         if question.mask is not None:
+            check_aligned(source, mask=question.mask)
             mask = as_mask(question.mask, shape, rows.device)
             allowed = mask if live is None else live.masked_scatter(live, mask)
         request, groups = Request(question.k, limit, allowed), rows.field("groups")
@@ -198,11 +206,19 @@ class References(NamedTuple):
             own = Own(None if live is None else live.nonzero()[:, 0])
             own_groups = rows.searcher(self.metric).groups if groups is None or live is None else groups[live]
             return Checked(own, request, own_groups, shape, result_dtype(rows.rows), rows.device)
-        queries = match_columns("queries", question.queries, self.names)
-        points, batch = as_queries("queries", queries, rows.rows.shape[1])
+        if question.queries is source and rows.device == device_of(source):  # checked already
+            points, batch = rows.rows, shape
+        else:
+            queries = (
+                question.queries
+                if self.names is None
+                else match_columns("queries", question.queries, self.names)
+            )
+            points, batch = as_queries("queries", queries, rows.rows.shape[1])
         check_grouped(groups is not None, question.query_groups)
         query_groups: Groups | None = None
         if groups is not None:
+            check_aligned(question.queries, query_groups=question.query_groups)
             query_groups = as_groups("query_groups", question.query_groups, batch, rows.device)
         elif self.clouds is not None:
             if batch[:1] != (self.clouds,):
@@ -211,6 +227,20 @@ class References(NamedTuple):
                 raise InputError(Argument("queries"), f" must have the shape {wanted}; got shape {found}")
             query_groups = Runs(max(1, math.prod(batch[1:])))
         return Checked(points, request, query_groups, batch, result_dtype(points, rows.rows), points.device)
+
+    def _nearest_again(self, question: Question, options: SearchOptions) -> Neighbors | None:
+        """The short way, for a served index's stream of plain questions: see `Searcher.again`."""
+        queries, k, max_distance, mask, query_groups = question
+        rows = self.rows
+        searcher, plain = rows.searcher(self.metric), type(max_distance) is float and max_distance == math.inf
+        if not (plain and mask is query_groups is self.names is None and searcher.expects(queries)):
+            return None
+        points, batch = as_queries("queries", queries, rows.rows.shape[1])
+        chunk = searcher.again(points, Request(k, math.inf, rows.live), options)
+        if chunk is None or k > len(rows):
+            return None
+        distances = cast(chunk.lists.distances, result_dtype(points, rows.rows))
+        return Neighbors(like_queries(distances, batch), like_queries(self._indices(chunk.lists.rows), batch))
 
     def _editable(self) -> RowSet:
         if self.clouds is not None:

@@ -4,13 +4,15 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchknn._core import ragged
 from torchknn._core.growing import Growing, Stacked, take_rows
+from torchknn._core.inputs import readable
 from torchknn._core.metric import Metric
 from torchknn._core.ragged import RaggedLists
 from torchknn._core.ranking import NeighborLists, merge
@@ -31,6 +33,8 @@ from .plan import Plan
 TIE_ROOM = 8
 """The `Request.tie_room` to start with."""
 
+_FEW = 16
+
 T = TypeVar("T")
 
 
@@ -41,6 +45,13 @@ class Own:
         self.rows = rows
 
 
+class _Recent(NamedTuple):
+    request: Request
+    options: SearchOptions
+    plan: Plan
+    until: int
+
+
 class Searcher:
     """Rows, and the engines built on them so far. A `scaling` applies to the rows and to every query."""
 
@@ -48,8 +59,13 @@ class Searcher:
         self, rows: Tensor, metric: Metric, scaling: Scaling | None = None, groups: Groups | None = None
     ) -> None:
         self.metric, self.scaling, self.groups, self.device = metric, scaling, groups, rows.device
-        with room_for(rows, rows.device), torch.inference_mode(False):
-            self._rows = Growing(self._prepared(rows))
+        self._on_cpu = rows.is_cpu
+        if scaling is not None:
+            with room_for(rows, rows.device), torch.inference_mode(False):
+                rows = scaling.rows(rows)
+        metric.check(rows)
+        self._rows = Growing(rows)
+        self._recent: _Recent | None = None
         self._parts: tuple[Part, ...] = ()
         self._groupings = Once[Part, Grouping]()
 
@@ -61,10 +77,10 @@ class Searcher:
     def extended(self, more: Tensor, whole: Growing, groups: Groups | None = None) -> "Searcher":
         """A searcher with `more` rows, which make up the `whole` with these, and with these engines."""
         grown = copy.copy(self)
-        with room_for(more, self.device):
+        with room_for(more, self.device), torch.inference_mode(False):
             more = self._prepared(more)
             grown._rows = self._rows.extended(more) if self.scaling else whole
-        grown.groups, grown._groupings = groups, Once()
+        grown.groups, grown._groupings, grown._recent = groups, Once(), None
         for part in self._parts[: max(1, len(self._parts) - 1)]:
             if part in self._groupings:
                 grown._groupings.get(part, self._grouping)
@@ -90,6 +106,9 @@ class Searcher:
         Lists may be short if the request or `query_groups` filters the rows. Else a k above their number is
         an error. Ties cannot be asked for together with groups.
         """
+        if query_groups is None and (chunk := self.again(queries, request, options)) is not None:
+            yield chunk
+            return
         options.check()
         leaves_out, total = isinstance(queries, Own), self.count(queries)
         if request.allowed is None and query_groups is None and request.max_distance == math.inf:
@@ -112,6 +131,8 @@ class Searcher:
             )
             if query_groups is None:
                 chunk = self._run(self._chunk, points, task, start)
+                if total <= _FEW and not among_rows and own is None:
+                    self._remember(chunk, request, options)
             else:
                 chunk = Chunk(
                     start, self._run(self._grouped_lists, points, task, some_groups(query_groups, which))
@@ -122,6 +143,31 @@ class Searcher:
                 yield from one_list_each(chunk, own, request.allowed)
             if options.progress is not None:
                 options.progress(which.stop, total)
+
+    def expects(self, queries: Any) -> bool:
+        """Whether `again` may answer for these unchecked queries: a few, in an array, with no gradient."""
+        if type(queries) is Tensor and (queries.requires_grad or not queries.is_cpu):
+            return False
+        few = type(queries) in (Tensor, np.ndarray) and math.prod(queries.shape[:-1]) <= _FEW
+        return few and self._recent is not None
+
+    def again(self, queries: Tensor | Own, request: Request, options: SearchOptions) -> Chunk | None:
+        """The one chunk of a few queries, if the last such search asked the same and its plan still holds.
+
+        Checking a request and choosing an engine take longer than a built index takes to answer a query.
+        """
+        recent = self._recent
+        if recent is None or isinstance(queries, Own) or request.allowed is not recent.request.allowed:
+            return None
+        plan, count = recent.plan, queries.shape[0]
+        plan.part.served += count
+        same = type(request.k) is int and request == recent.request and options == recent.options
+        if not (same and 0 < count <= _FEW and plan.part.served < recent.until):
+            plan.part.served -= count
+            return None
+        points = self.metric.embed(self._prepared(queries))
+        result = plan.search(points)
+        return Chunk(0, result.lists, None, (Finding(plan, points, result),))
 
     def within(
         self, queries: Tensor | Own, which: Tensor | slice, task: Task, query_groups: Groups | None = None
@@ -136,6 +182,7 @@ class Searcher:
         count = self.rows.shape[0]
         if not count:
             return
+        self._recent = None
         if len(self._parts) > 1 and not isinstance(self.rows, Stacked):
             self._parts = ()
         for part in self._current_parts():
@@ -146,6 +193,13 @@ class Searcher:
         ):
             pass
 
+    def _remember(self, chunk: Chunk, request: Request, options: SearchOptions) -> None:
+        """Keep a plan that answered alone, until its part has served enough that another might be better."""
+        if len(self._parts) == len(chunk.findings) == 1 and options.progress is None and self._on_cpu:
+            plan = chunk.findings[0].plan
+            if plan.request.k == request.k and plan.part.served > 1:
+                self._recent = _Recent(request, options, plan, plan.part.served * 9 // 8)
+
     def _are_the_rows(self, queries: Tensor | Own) -> bool:
         if isinstance(queries, Own):
             return queries.rows is None
@@ -154,7 +208,10 @@ class Searcher:
         return alike and queries.data_ptr() == rows.data_ptr() and queries.stride() == rows.stride()
 
     def _prepared(self, rows: Tensor) -> Tensor:
-        rows = move(rows, self.device) if self.scaling is None else self.scaling.rows(rows)
+        if self.scaling is not None:
+            rows = self.scaling.rows(rows)
+        elif isinstance(rows, Tensor):
+            rows = readable(rows if self._on_cpu and rows.is_cpu else move(rows, self.device))
         self.metric.check(rows)
         return rows
 
@@ -170,7 +227,7 @@ class Searcher:
     def _run(self, work: Callable[..., T], queries: Tensor, task: Task, *arguments: Any) -> T:
         """Do some work on the engines. If numba fails and no engine was named, do it again without."""
         try:
-            with nullcontext() if self.device.type == "cpu" else room_for(self.rows, self.device):
+            with nullcontext() if self._on_cpu else room_for(self.rows, self.device):
                 return work(queries, task, *arguments)
         except CompilerFailure as failure:
             assert isinstance(failure.__cause__, Exception)

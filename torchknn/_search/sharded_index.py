@@ -11,6 +11,7 @@ from torchknn._core.inputs import device_of, result_dtype
 from torchknn._core.metric import Metric
 from torchknn._util.eager import uncompiled
 from torchknn._util.errors import Argument, InputError, InputTypeError
+from torchknn._util.other_devices import from_any_device
 
 from .filters import as_mask
 from .neighbors import Neighbors, RadiusNeighbors, like_queries, neighbors_from, radius_neighbors_from
@@ -70,6 +71,7 @@ class ShardedIndex:
         return self._shards.total
 
     @uncompiled
+    @from_any_device
     def search(
         self,
         queries: Any,
@@ -110,6 +112,7 @@ class ShardedIndex:
         )
 
     @uncompiled
+    @from_any_device
     def radius(
         self,
         queries: Any,
