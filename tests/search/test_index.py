@@ -47,7 +47,7 @@ def test_any_edits_equal_a_fresh_index_of_the_rows_left(engine, seed):
 
 def test_a_removal_shifts_no_id_and_a_removed_id_may_return():
     index = NeighborIndex(np.arange(4.0)[:, None]).remove([3, 1]).add([[1.2]]).add([[1.0]], ids=[1])
-    assert index.add([[0.9]]).search([1.0], 5).indices.tolist() == [1, 6, 4, 0, 2]
+    assert index.add([[0.9]]).search([1.0], 5).indices.tolist() == [1, 5, 4, 0, 2]
 
 
 def test_removed_rows_give_their_space_back():

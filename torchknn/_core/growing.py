@@ -57,11 +57,15 @@ class Growing:
         values = self.values
         if isinstance(values, Stacked):
             return values[:]
+        if not isinstance(values, Tensor):  # sparse rows trim themselves as they are saved
+            return values
         return values.clone() if values.untyped_storage().nbytes() > values.nbytes else values
 
     def extended(self, more: Tensor, *, apart: bool = False) -> "Growing":
         """These rows and then `more`, in a dtype that holds both. With `apart`, these are never copied."""
         values = self.values
+        if not isinstance(more, Tensor):  # sparse rows keep their own stores
+            return Growing((values if len(values) else more[:0]).extended(more))
         if isinstance(values, Stacked):
             store = self._take_room()
             tail = Growing(values.tail, store).extended(more)

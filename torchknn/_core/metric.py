@@ -16,6 +16,7 @@ from torchknn._util.options import check_choice, check_distance, check_positive
 from . import formulas, slopes
 from .arithmetic import exp2, log2, ordered_sum, rounded_key, signed_key, sqrt
 from .ranking import EMPTY_SLOT
+from .sparse import SparseRows
 
 MINKOWSKI_NAMES = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
 METRICS = ("minkowski", *MINKOWSKI_NAMES, "cosine", "dot", "haversine")
@@ -70,6 +71,7 @@ class Metric:
     """Whether coordinates are the rows scaled to unit length."""
     follows_norm: ClassVar[bool] = True
     """If not, the distance may be negative, `reach` does not apply, and an engine needs its own bound."""
+    takes_sparse: ClassVar[bool] = False
     squared_noise: ClassVar[float] = 1e-300
     """The most by which the squared norms of two pairs with one key differ, besides the factor `slack`."""
 
@@ -79,8 +81,16 @@ class Metric:
         check_choice("metric", metric, METRICS)
         return _named(metric, check_positive("p", p, infinite=True))
 
-    def check(self, rows: Tensor) -> None:
+    def check(self, rows: Tensor | SparseRows) -> None:
         """Refuse rows that have no distance."""
+        if isinstance(rows, Tensor):
+            self._check_values(rows)
+        elif not self.takes_sparse:
+            given = f"p={self.p:g}" if self.name == "minkowski" else repr(self.name)
+            needed = "p=1, p=2, 'cosine' or 'dot' for sparse rows"
+            raise InputError(Argument("metric"), f" must be {needed}; got {given}")
+        elif rows.dtype == torch.float64:
+            self._check_values(rows.largest()[:, None])
 
     def embed(self, rows: Tensor) -> Tensor:
         """Checked rows as engines and `measure` take them."""
@@ -139,19 +149,22 @@ class Metric:
         steps = min(2.0**32, self.p * 2.0**52)  # below p = 2^-20, float64 itself has under 32 good bits
         return formulas.Powers(self.p, min(1 / self.p, 1e300), steps, steps / self.p)
 
+    def _check_values(self, rows: Tensor) -> None:
+        pass
+
     def _distances(self, queries: Points, rows: Points) -> Tensor:
         raise NotImplementedError
 
 
 class Euclidean(Metric):
-    kind = Kind.EUCLIDEAN
+    kind, takes_sparse = Kind.EUCLIDEAN, True
 
     def _distances(self, queries: Points, rows: Points) -> Tensor:
         return _lengths(_differences(queries, rows), torch.float64 in (queries.rows.dtype, rows.rows.dtype))
 
 
 class Manhattan(Metric):
-    kind = Kind.MANHATTAN
+    kind, takes_sparse = Kind.MANHATTAN, True
 
     def _distances(self, queries: Points, rows: Points) -> Tensor:
         return ordered_sum(_differences(queries, rows).abs_())
@@ -184,8 +197,9 @@ class Cosine(Metric):
     """Half the squared distance between unit vectors, which does not cancel as 1 - cos does."""
 
     kind, name, unit_length, squared_noise = Kind.COSINE, "cosine", True, 4 * formulas.COSINE_FLOOR
+    takes_sparse = True
 
-    def check(self, rows: Tensor) -> None:
+    def _check_values(self, rows: Tensor) -> None:
         if rows.dtype == torch.float64 and len(rows):
             sizes = torch.maximum(rows.amax(1), -rows.amin(1))
             if bool(((sizes > 0) & (sizes < 1e-300)).any()):
@@ -208,8 +222,9 @@ class Dot(Metric):
     """Minus the inner product."""
 
     kind, name, follows_norm = Kind.DOT, "dot", False
+    takes_sparse = True
 
-    def check(self, rows: Tensor) -> None:
+    def _check_values(self, rows: Tensor) -> None:
         if rows.dtype == torch.float64 and len(rows) and max(float(rows.max()), -float(rows.min())) > 1e140:
             raise InputError(
                 Argument("metric"), " 'dot' needs values of at most 1e140 in size; scale the data"
@@ -230,7 +245,7 @@ class Haversine(Metric):
 
     kind, name, squared_noise = Kind.HAVERSINE, "haversine", 1e-19
 
-    def check(self, rows: Tensor) -> None:
+    def _check_values(self, rows: Tensor) -> None:
         needs = Argument("metric"), " 'haversine' needs two columns, latitude and longitude, in radians; got "
         if rows.shape[1] != 2:
             raise InputError(*needs, f"{rows.shape[1]} columns")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -63,6 +64,7 @@ class Declaration:
     """The engine that its name stands for on other devices."""
 
 
+@cache
 def load(path: str) -> Any:
     """The class or function at a `Declaration`'s path."""
     module, name = path.split(":")

@@ -26,7 +26,8 @@ WAITS_FOR_THE_HOST: dict[str, Any] = (
 def takes(k: Any, *arrays: Any) -> bool:
     """Whether the operator takes these. Anything else, such as a DataFrame, breaks the graph."""
     kinds = (Tensor, np.ndarray, list, tuple, type(None))
-    return isinstance(k, int | torch.SymInt) and all(isinstance(array, kinds) for array in arrays)
+    dense = all(array.layout == torch.strided for array in arrays if isinstance(array, Tensor))
+    return dense and isinstance(k, int | torch.SymInt) and all(isinstance(array, kinds) for array in arrays)
 
 
 def traced_knn(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
+from torchknn._core.sparse import SparseRows
 from torchknn._engines.registry import NAMES
 from torchknn._util.devices import working_bytes
 from torchknn._util.errors import Argument, InputTypeError
@@ -39,7 +40,9 @@ class SearchOptions(NamedTuple):
         if self.chunk_size is not None or total <= 1:
             return self.chunk_size or 1
         value_bytes = rows.element_size() if rows.is_cpu else 8  # queries of any dtype may go to the card
-        fitting = max(1, 2 * working_bytes(rows.device) // (64 * k + value_bytes * rows.shape[1]))
+        dense = value_bytes * rows.shape[1]
+        row_bytes = 8 * rows.nbytes // max(1, len(rows)) if isinstance(rows, SparseRows) else dense
+        fitting = max(1, 2 * working_bytes(rows.device) // (64 * k + row_bytes))
         if own and rows.is_cpu:  # engines gain by seeing many at once, and hold little but the lists
             fitting = max(fitting, 4 * working_bytes(rows.device) // (24 * k))
         return fitting if self.progress is None else min(fitting, max(2048, total // 32))

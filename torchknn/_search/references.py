@@ -20,6 +20,7 @@ from torchknn._core.inputs import (
 )
 from torchknn._core.metric import Metric
 from torchknn._core.ragged import entries
+from torchknn._core.sparse import SparseRows, from_saved
 from torchknn._engines.interface import Request
 from torchknn._util.devices import check_device, move
 from torchknn._util.errors import Argument, InputError
@@ -151,7 +152,7 @@ class References(NamedTuple):
         """The inverse of `state`, sharing the tensors' memory."""
         check_version("the index", header["version"])
         metric = Metric.named(header["options"]["metric"], float(header["options"]["p"]))
-        rows = tensors["rows"]
+        rows = from_saved("rows", tensors)
         rows = rows if header["clouds"] is None else rows.view(*header["clouds"], rows.shape[1])
         made = References.of(
             rows, metric, device, copy=False, ids=tensors.get("ids"), groups=tensors.get("groups")
@@ -271,6 +272,8 @@ class References(NamedTuple):
             question.queries, source
         ):
             return distances
+        if isinstance(rows, SparseRows) or isinstance(points, SparseRows):
+            raise InputError("a search of sparse matrices has no gradients; detach the inputs")
         if isinstance(source, Tensor):
             rows = source.reshape(rows.shape).to(rows.device)
         elif not isinstance(rows, Tensor):  # in two pieces: keep just the rows that were found

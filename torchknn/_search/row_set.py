@@ -11,6 +11,7 @@ from torch import Tensor
 from torchknn._core.growing import Growing, Stacked, take_rows
 from torchknn._core.metric import Metric
 from torchknn._core.scaling import Scaling
+from torchknn._core.sparse import stored_like, to_saved
 from torchknn._util.devices import move, room_for
 from torchknn._util.errors import Argument, InputError
 from torchknn._util.one_thread import take
@@ -103,6 +104,7 @@ class RowSet:
             raise InputError(Argument("ids"), f" has {new_ids[taken.argmax()]}, which is already in use")
         if not count:
             return self
+        rows = stored_like(rows, self.rows) if first else rows  # the first rows say whether all are sparse
         grown, rows = copy.copy(self), move(rows, self.device)
         with room_for(rows, self.device):
             grown._rows = self._rows.extended(rows, apart=self.borrowed)
@@ -176,7 +178,8 @@ class RowSet:
         """`rows`, the fields, and `ids` if they are not the positions: of the live rows, to be saved."""
         whole = self.compacted()
         named = {"rows": whole._rows, **whole._fields, **({} if whole._ids is None else {"ids": whole._ids})}
-        return {name: values.trimmed() for name, values in named.items()}
+        tensors = {name: values.trimmed() for name, values in named.items()}
+        return to_saved("rows", tensors.pop("rows")) | tensors
 
     def _positions(self, ids: np.ndarray) -> np.ndarray:
         """Where the live row of each id is, or -1."""

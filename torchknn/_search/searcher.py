@@ -17,6 +17,7 @@ from torchknn._core.metric import Metric
 from torchknn._core.ragged import RaggedLists
 from torchknn._core.ranking import NeighborLists, merge
 from torchknn._core.scaling import Scaling
+from torchknn._core.sparse import stored_like
 from torchknn._engines.choice import COMPILER
 from torchknn._engines.interface import Request
 from torchknn._util.devices import move, room_for
@@ -208,6 +209,7 @@ class Searcher:
         return alike and queries.data_ptr() == rows.data_ptr() and queries.stride() == rows.stride()
 
     def _prepared(self, rows: Tensor) -> Tensor:
+        rows = stored_like(rows, self.rows) if self.rows.shape[0] else rows
         if self.scaling is not None:
             rows = self.scaling.rows(rows)
         elif isinstance(rows, Tensor):

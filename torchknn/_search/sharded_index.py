@@ -18,6 +18,7 @@ from .neighbors import Neighbors, RadiusNeighbors, like_queries, neighbors_from,
 from .options import Progress, SearchOptions
 from .ranks import Ranks
 from .references import Checked, Question, References
+from .searcher import Own
 from .sharded_rows import ShardedRows, write_shard
 
 
@@ -100,7 +101,7 @@ class ShardedIndex:
             tensor([[ 1, -1]])
         """
         asked, masked = self._checked(Question(queries, k, max_distance, mask, query_groups), "max_distance")
-        assert isinstance(asked.queries, Tensor) and isinstance(asked.groups, Tensor | None)
+        assert not isinstance(asked.queries, Own) and isinstance(asked.groups, Tensor | None)
         filtered = masked or asked.request.max_distance < math.inf or asked.groups is not None
         options = self._options.overridden(engine, chunk_size, progress)
         chunks = self._shards.search(
@@ -139,7 +140,7 @@ class ShardedIndex:
             tensor([1])
         """
         asked, _ = self._checked(Question(queries, None, r, mask, query_groups), "r")
-        assert isinstance(asked.queries, Tensor) and isinstance(asked.groups, Tensor | None)
+        assert not isinstance(asked.queries, Own) and isinstance(asked.groups, Tensor | None)
         options = self._options.overridden(engine, chunk_size, progress)
         lists = self._shards.within(self._metric, asked.queries, asked.request, options, asked.groups)
         found = radius_neighbors_from([lists], asked.dtype, asked.device)
@@ -231,7 +232,7 @@ class ShardedIndex:
             mask = share if whole else mask
         with shards.ranks.together():
             asked = self._own().checked(question._replace(mask=mask), limit_name)
-        assert isinstance(asked.queries, Tensor)
+        assert not isinstance(asked.queries, Own)
         wide = torch.float64 in (shards.dtype, result_dtype(asked.queries))
         return asked._replace(dtype=torch.float64 if wide else torch.float32), any(masked)
 

@@ -18,6 +18,7 @@ from torchknn._core.inputs import result_dtype
 from torchknn._core.metric import Metric
 from torchknn._core.ragged import RaggedLists
 from torchknn._core.ranking import NeighborLists, merge, renumbered
+from torchknn._core.sparse import to_saved
 from torchknn._engines.interface import Request
 from torchknn._util import tensor_file
 from torchknn._util.atomic import replacing
@@ -233,5 +234,7 @@ def _shard_file(ranks: Ranks, folder: str | os.PathLike[str]) -> Path:
 
 def _described(values: Tensor) -> str:
     """What ranks compare, in place of the values themselves."""
-    checksum = zlib.crc32(to_numpy(values.cpu().contiguous()).data)
+    checksum = 0
+    for part in to_saved("values", values).values():
+        checksum = zlib.crc32(to_numpy(part.cpu().contiguous()).data, checksum)
     return f"{len(values)} with checksum {checksum:08x}"
