@@ -19,6 +19,10 @@ WHOLE = 2**53
 BFLOAT16 = np.dtype([("bfloat16", np.int16)])
 """Stands for the dtype that NumPy lacks."""
 
+SMALL = 8192
+"""Up to this many values, BLAS sums their squares on one thread, and sooner than NumPy starts a reduction."""
+
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _BLOCK_BYTES = 1 << 20
 _LARGEST_BITS = {
     np.dtype(np.float16): 0x7BFF,
@@ -67,7 +71,7 @@ def real_array(source: Source, data: Any) -> np.ndarray:
         return _from_objects(source, array)
     if kind not in "biuf":
         raise InputTypeError(name, f" must hold real numbers; got {'text' if kind in 'UST' else array.dtype}")
-    if listed and array.dtype == np.float64 and _reaches(array, WHOLE):
+    if listed and array.dtype == np.float64 and reaches_whole(array):
         _from_objects(source, np.asarray(data, dtype=object))  # NumPy rounds the integers among floats
     return array
 
@@ -92,16 +96,29 @@ def checked(source: Source, array: np.ndarray, dtype: np.dtype | None = None) ->
 
     def check(start: int, stop: int) -> None:
         block = given[start:stop]
+        if _rounded(block) is not None:
+            return faults.append(start)
         if dtype is not None:
-            with np.errstate(over="ignore"):
-                _bits(made[start:stop])[...] = _bits(block)
-        if not _is_finite(made[start:stop]) or _rounded(block) is not None:
+            _bits(made[start:stop])[...] = _bits(block)
+        if array.dtype.kind not in "biu" and not _is_finite(made[start:stop]):
             faults.append(start)
 
     in_blocks(check, given)
     if faults:
         raise _fault(source, array, min(faults))
     return result
+
+
+def is_plainly_finite(array: np.ndarray) -> bool:
+    """A quick test that passes most small arrays of floats: their squares have a finite sum."""
+    return 0 < array.size <= SMALL and array.dtype in _FLOATS and math.isfinite(np.vdot(array, array))
+
+
+def reaches_whole(array: np.ndarray) -> bool:
+    """Whether a value is so large that float64 may have rounded it, or may round it, from an integer."""
+    if array.size <= SMALL and array.dtype == np.float64 and np.vdot(array, array) < 1e30:
+        return False
+    return array.size > 0 and bool(array.max() >= WHOLE or array.min() <= -WHOLE)
 
 
 def in_blocks(task: Callable[[int, int], None], array: np.ndarray) -> None:
@@ -120,9 +137,9 @@ def _bits(array: np.ndarray) -> np.ndarray:
 
 def _is_finite(block: np.ndarray) -> bool:
     """Floats of one sign rank as their bits do, which are compared far faster than 16-bit floats."""
-    largest, size = _LARGEST_BITS.get(block.dtype), block.itemsize
-    if largest is None:
+    if is_plainly_finite(block):
         return True
+    largest, size = _LARGEST_BITS[block.dtype], block.itemsize
     sign = 1 << (8 * size - 1)
     return (
         int(block.view(f"i{size}").max()) <= largest and int(block.view(f"u{size}").max()) <= sign | largest
@@ -131,7 +148,7 @@ def _is_finite(block: np.ndarray) -> bool:
 
 def _rounded(block: np.ndarray) -> np.ndarray | None:
     """Which values float64 cannot hold, if any."""
-    if block.itemsize <= 8 and (block.itemsize < 8 or block.dtype.kind == "f" or not _reaches(block, WHOLE)):
+    if block.itemsize <= 8 and (block.itemsize < 8 or block.dtype.kind == "f" or not reaches_whole(block)):
         return None
     with np.errstate(over="ignore", invalid="ignore"):
         nearest = block.astype(np.float64)
@@ -139,10 +156,6 @@ def _rounded(block: np.ndarray) -> np.ndarray | None:
     if block.dtype.kind != "f":
         wrong |= nearest >= np.iinfo(block.dtype).max  # rounded up and out of range
     return wrong if wrong.any() else None
-
-
-def _reaches(array: np.ndarray, size: int) -> bool:
-    return array.size > 0 and bool(array.max() >= size or array.min() <= -size)
 
 
 def _fault(source: Source, array: np.ndarray, start: int) -> InputError:

@@ -10,7 +10,7 @@ import numpy as np
 from torchknn._util.errors import Argument, InputError, InputTypeError
 from torchknn._util.options import check_grid
 
-from .arrays import Source, checked, in_blocks, real_array
+from .arrays import SMALL, Source, checked, in_blocks, is_plainly_finite, reaches_whole, real_array
 
 _FEW_COLUMNS = 8
 """Up to this many, columns are quicker to fetch one by one than as a frame."""
@@ -21,9 +21,15 @@ def frame_values(name: str, data: Any, stored: Callable[[np.dtype], np.dtype]) -
 
     Columns of several dtypes are joined in `stored(dtype)`, for the dtype that holds them all.
     """
+    if not hasattr(type(data), "columns"):
+        return Source(name), data
+    if (values := _plain_values(data, stored)) is not None:
+        return Source(name), values
     if (frame := _frame(name, data)) is None:
         return Source(name), data
-    source = Source(name, list(enumerate(column_names(data) or ())))
+    source = Source(
+        name, list(enumerate(column_names(data) or () if hasattr(data, "iloc") else frame.columns))
+    )
     parts = list(_parts(source, frame))
     if len(parts) <= 1:
         return source, parts[0][1] if parts else np.empty((len(frame), 0))
@@ -131,6 +137,19 @@ def _frame(name: str, data: Any) -> Any:
     if isinstance(frame, nw.LazyFrame):
         raise InputTypeError(Argument(name), " is a lazy frame; collect it first")
     return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def _plain_values(data: Any, stored: Callable[[np.dtype], np.dtype]) -> np.ndarray | None:
+    """The short way for a small pandas frame of NumPy's numbers, if no value needs a closer look."""
+    if not hasattr(data, "iloc") or data.size > SMALL:
+        return None
+    dtypes = set(data.dtypes.tolist())
+    if not dtypes or not all(
+        isinstance(dtype, np.dtype) and dtype.char in "?bBhHiIlLqQfd" for dtype in dtypes
+    ):
+        return None
+    values = np.array(data.to_numpy(stored(np.result_type(*dtypes))), order="C")
+    return values if is_plainly_finite(values) and not reaches_whole(values) else None
 
 
 def _parts(source: Source, frame: Any) -> Iterator[tuple[list[int], np.ndarray]]:

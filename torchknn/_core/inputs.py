@@ -14,7 +14,7 @@ from torchknn._util.errors import Argument, InputError, InputTypeError
 from torchknn._util.one_thread import to_numpy
 from torchknn._util.other_devices import is_searched
 
-from .arrays import BFLOAT16, LARGEST, WHOLE, Source, checked, in_blocks, real_array
+from .arrays import BFLOAT16, LARGEST, WHOLE, Source, checked, in_blocks, is_plainly_finite, real_array
 from .frames import column_names, frame_values, match_columns
 
 __all__ = [
@@ -36,9 +36,8 @@ STORED = (torch.float32, torch.float64, torch.uint8, torch.int8, torch.float16, 
 """The dtypes that the engines read, and that rows therefore keep."""
 
 _CPU = torch.device("cpu")
-_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
-_SMALL = 8192
-"""Up to this many values, BLAS sums their squares on one thread, and sooner than NumPy starts a reduction."""
+_WORTH_LEAVING = 1 << 22
+"""From this many values on, queries are not converted whole: the search takes a chunk at a time."""
 
 
 def as_rows(name: str, data: Any, *, copy: bool = False) -> Tensor:
@@ -56,13 +55,16 @@ def as_rows(name: str, data: Any, *, copy: bool = False) -> Tensor:
 
 
 def as_queries(name: str, data: Any, columns: int) -> tuple[Tensor, torch.Size]:
-    """Check points of shape (..., columns); return them as rows, and their leading dimensions."""
+    """Check points of shape (..., columns); return them as rows, and their leading dimensions.
+
+    Many points may be left in their own dtype and strides, for `readable` to convert in parts.
+    """
     if (points := _if_small(data, False)) is None:
         if is_sparse(data):
             points = _sparse(name, data, False)
             check_columns(name, points.shape, columns)
             return points, torch.Size(data.shape[:-1])
-        points = _checked(name, data, False)
+        points = _checked(name, data, False, in_place=True)
     shape = points.shape
     if len(shape) == 2 and shape[1] == columns:
         return points, shape[:1]
@@ -131,14 +133,10 @@ def is_sparse(data: Any) -> bool:
 def _if_small(data: Any, copy: bool) -> Tensor | None:
     """The short way for a small, plain and finite array or tensor of floats; None for anything else."""
     try:
-        array = data.numpy() if type(data) is Tensor and data.is_cpu and not data.requires_grad else data
-        if (
-            type(array) is np.ndarray
-            and 0 < array.size <= _SMALL
-            and array.dtype in _FLOATS
-            and array.flags.carray
-            and math.isfinite(np.vdot(array, array))
-        ):
+        array = data
+        if type(data) is Tensor and data.is_cpu:
+            array = (data.detach() if data.requires_grad else data).numpy()
+        if type(array) is np.ndarray and array.flags.carray and is_plainly_finite(array):
             return torch.from_numpy(array.copy() if copy else array)
     except (TypeError, ValueError, RuntimeError):  # a dtype, layout or stride that the other library lacks
         pass
@@ -151,12 +149,12 @@ def _sparse(name: str, data: Any, copy: bool) -> Tensor:
     return cast(Tensor, as_sparse(name, data, copy=copy))
 
 
-def _checked(name: str, data: Any, copy: bool) -> Tensor:
+def _checked(name: str, data: Any, copy: bool, in_place: bool = False) -> Tensor:
     if not isinstance(data, Tensor):
         source, values = frame_values(name, data, _stored_array)
         array = real_array(source, values)
         made_here = isinstance(data, list | tuple)
-        return _from_array(source, array, copy and not made_here)
+        return _from_array(source, array, copy and not made_here, in_place)
     if (
         data.is_complex()
         or data.layout != torch.strided
@@ -179,7 +177,9 @@ def _checked(name: str, data: Any, copy: bool) -> Tensor:
         raise InputTypeError(
             Argument(name), f" must be a plain tensor; got {type(data).__name__}: {error}"
         ) from None
-    return _from_array(Source(name), array.view(BFLOAT16) if tensor.dtype == torch.bfloat16 else array, copy)
+    return _from_array(
+        Source(name), array.view(BFLOAT16) if tensor.dtype == torch.bfloat16 else array, copy, in_place
+    )
 
 
 def _on_gpu(name: str, tensor: Tensor, copy: bool) -> Tensor:
@@ -194,13 +194,21 @@ def _on_gpu(name: str, tensor: Tensor, copy: bool) -> Tensor:
     return values.clone(memory_format=torch.contiguous_format) if copy else values.contiguous()
 
 
-def _from_array(source: Source, array: np.ndarray, copy: bool) -> Tensor:
+def _from_array(source: Source, array: np.ndarray, copy: bool, in_place: bool) -> Tensor:
     if array.dtype == bool and array.view(np.uint8).max(initial=0) <= 1:  # Pillow stores True as 255
         array = array.view(np.uint8)
     dtype, flags = _stored_array(array.dtype), array.flags
+    if in_place and array.size >= _WORTH_LEAVING and _suits_torch(array):
+        return _as_tensor(checked(source, array))
     if copy or dtype != array.dtype or not (flags.c_contiguous and flags.aligned) or not array.size:
         return _as_tensor(checked(source, array, dtype))
     return _as_tensor(checked(source, array).reshape(-1).reshape(array.shape))  # torch needs plain strides
+
+
+def _suits_torch(array: np.ndarray) -> bool:
+    dtype = array.dtype
+    strides = all(stride >= 0 and stride % dtype.itemsize == 0 for stride in array.strides)
+    return strides and array.flags.aligned and dtype.isnative and dtype.kind != "b" and dtype.itemsize <= 8
 
 
 def _as_tensor(array: np.ndarray) -> Tensor:

@@ -11,7 +11,7 @@ from torchknn._util.devices import batch_elements
 from torchknn._util.errors import Argument, InputError
 
 from .arithmetic import sqrt
-from .inputs import LARGEST, as_numbers
+from .inputs import LARGEST, as_numbers, result_dtype
 
 SCALES = (None, "standard", "minmax")
 
@@ -46,14 +46,14 @@ class Scaling(NamedTuple):
         if not isinstance(rows, Tensor):
             raise InputError(Argument("scale"), " needs dense rows, as shifting would fill sparse ones")
 
-        def blocks() -> Iterator[Tensor]:
+        def blocks(dtype: torch.dtype = torch.float64) -> Iterator[Tensor]:
             for block in _blocks(rows):
                 values = rows[block] if live is None else rows[block][live[block]]
                 if len(values):
-                    yield values.to(torch.float64, copy=True)
+                    yield _copy_for_columns(values, dtype)
 
         ends = rows.new_full((2, rows.shape[1]), torch.inf, dtype=torch.float64)
-        for values in blocks():
+        for values in blocks(result_dtype(rows)):
             ends = torch.minimum(ends, torch.stack([values.amin(0), -values.amax(0)]))
         ends = gather(ends).amin(0)
         low, high = ends[0] + 0.0, -ends[1]
@@ -99,6 +99,13 @@ class Scaling(NamedTuple):
             raise InputError(
                 Argument("X"), " has a value that ", scale, f" takes beyond {LARGEST:g}"
             ) from None
+
+
+def _copy_for_columns(values: Tensor, dtype: torch.dtype) -> Tensor:
+    """A copy whose columns are quick to reduce: on the CPU, a few must each lie in one run."""
+    if values.shape[1] >= 32 or not values.is_cpu:
+        return values.to(dtype, copy=True)
+    return values.new_empty(values.shape[::-1], dtype=dtype).T.copy_(values)
 
 
 def _is_noise(low: Tensor, high: Tensor, sizes: Tensor, dtype: torch.dtype) -> Tensor:
