@@ -122,9 +122,8 @@ class Grouping:
     def _repays_index(self, rows: int, queries: int, task: Task, built: bool = False) -> bool:
         if built or rows < _INDEXED_FROM:
             return built
-        rough = rows >> (spare := rows.bit_length() - 4) << spare  # so that like groups share one estimate
         together, apart = (
-            self.part.offers(self.part.job(queries, task.request.k, rough, spans=spans), fresh=True)
+            self.part.offers(self.part.job(queries, task.request.k, rows, spans=spans), fresh=True)
             for spans in (True, False)
         )
         sure = [offer.nanoseconds for offer in apart if not offer.cost.hopeful]

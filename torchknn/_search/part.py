@@ -74,10 +74,9 @@ class Part:
         return values[numbers : numbers + self.count] if isinstance(numbers, int) else take(values, numbers)
 
     def job(self, queries: int, k: int, rows: int | None = None, **details: Any) -> Job:
-        rows = self.count if rows is None else rows
-        rough = queries >> (spare := max(0, queries.bit_length() - 4)) << spare
-        sparse = not isinstance(self.rows, Tensor)
-        shape = rows, self.columns, rough, min(k, rows)
+        """The job of so many queries on these rows, or on so many like them. Like jobs are made equal."""
+        rows, sparse = _roughly(self.count if rows is None else rows), not isinstance(self.rows, Tensor)
+        shape = rows, self.columns, _roughly(queries), min(k, rows)
         return Job(self.metric, self.device, self.rows.dtype, *shape, sparse=sparse, **details)
 
     def offers(self, job: Job, *, fresh: bool = False) -> tuple[Offer, ...]:
@@ -181,6 +180,12 @@ class Part:
             self._ready = {name: built for name, built in self._ready.items() if name != engine.name}
             self._engines.forget(engine.name)
         return hope._replace(nanoseconds=nanoseconds) if nanoseconds < rival.nanoseconds else rival
+
+
+def _roughly(count: int) -> int:
+    """The number's five leading bits."""
+    dropped = max(0, count.bit_length() - 5)
+    return count >> dropped << dropped
 
 
 def guarded(engine: Declaration, work: Callable[..., Any], *arguments: Any) -> Any:

@@ -100,7 +100,7 @@ class RowSet:
         """This set followed by rows that have the same fields. The scaling and the engines are kept."""
         count, first = rows.shape[0], self.rows.shape[0]
         new_ids = np.arange(self.next_id, self.next_id + count) if ids is None else as_ids(ids, count)
-        if ids is not None and (taken := self._positions(new_ids) >= 0).any():
+        if ids is not None and (taken := self.positions(new_ids) >= 0).any():
             raise InputError(Argument("ids"), f" has {new_ids[taken.argmax()]}, which is already in use")
         if not count:
             return self
@@ -125,7 +125,7 @@ class RowSet:
     def without(self, ids: Any) -> "RowSet":
         """This set with the rows of these ids removed."""
         wanted = as_ids(ids)
-        positions = self._positions(wanted)
+        positions = self.positions(wanted)
         if (unknown := positions < 0).any():
             raise InputError(Argument("ids"), f" has {wanted[unknown.argmax()]}, which no row has")
         smaller, (mask, recent) = copy.copy(self), self._hidden
@@ -140,10 +140,6 @@ class RowSet:
         if len(smaller._hidden[1]) > _RECENT_REMOVALS:
             _ = smaller.live
         return smaller
-
-    def holds(self, ids: np.ndarray) -> np.ndarray:
-        """Whether a row has each of these checked ids."""
-        return self._positions(ids) >= 0
 
     def compacted(self) -> "RowSet":
         """This set with no removed row left in it."""
@@ -181,7 +177,7 @@ class RowSet:
         tensors = {name: values.trimmed() for name, values in named.items()}
         return to_saved("rows", tensors.pop("rows")) | tensors
 
-    def _positions(self, ids: np.ndarray) -> np.ndarray:
+    def positions(self, ids: np.ndarray) -> np.ndarray:
         """Where the live row of each id is, or -1."""
         if self.ids is None:
             positions = np.where(ids < self.rows.shape[0], ids, -1)

@@ -78,7 +78,7 @@ class ShardedRows:
         with self.ranks.together():
             wanted = as_ids(ids)
         self.ranks.agree(ids=_described(torch.from_numpy(wanted)))
-        held = self.own.holds(wanted)
+        held = self.own.positions(wanted) >= 0
         if not (known := np.any(self.ranks.share(held), 0)).all():
             raise InputError(Argument("ids"), f" has {wanted[known.argmin()]}, which no row has")
         return ShardedRows(self.ranks, self.own.without(wanted[held]))
@@ -187,7 +187,7 @@ class ShardedRows:
             if any(number and each is None for number, each in zip(counts, all_given, strict=True)):
                 raise InputError(Argument("ids"), " must be given on every rank that has rows, or on none")
             wanted = as_ids(np.concatenate([each for each in all_given if each is not None]))
-            if (taken := np.any(self.ranks.share(self.own.holds(wanted)), 0)).any():
+            if (taken := np.any(self.ranks.share(self.own.positions(wanted) >= 0), 0)).any():
                 raise InputError(Argument("ids"), f" has {wanted[taken.argmax()]}, which is already in use")
         return torch.from_numpy(places + self._next_order), places + self._next_id if given is None else given
 
