@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from torchknn._core.metric import Metric
-from torchknn._engines.compiled.scan import ScanEngine
+from torchknn._engines.compiled.scan.engine import ScanEngine
 from torchknn._engines.interface import Request
 
 

@@ -5,8 +5,12 @@ from torchknn._engines.declaration import Job
 
 BETWEEN_PAUSES = 5e7
 """How long a kernel runs before it returns to Python, where Ctrl-C can stop it."""
+WORTH_A_THREAD = 1e5
+"""Less work is done sooner than another thread wakes up."""
 TREE_STEP = 3.7
 """One column of a node or a leaf that a walk of the tree visits."""
+SCAN_STEP = 0.012
+"""One column of a pair that the scan bounds."""
 
 
 def measure_nanoseconds(metric: Metric, columns: int) -> float:

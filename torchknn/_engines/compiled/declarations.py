@@ -2,18 +2,23 @@
 
 import math
 
+from torchknn._core.metric import Kind
 from torchknn._engines.declaration import Cost, Declaration, Job
 
-from .costs import fits_kernels, insert_nanoseconds, measure_nanoseconds
+from .costs import SCAN_STEP, fits_kernels, measure_nanoseconds
 
 _ALWAYS_PRUNED_COLUMNS = 4
 _TREE_COLUMNS = 32
 
 
 def _scan_cost(job: Job) -> Cost:
-    improvements = job.k * (1 + math.log(job.rows / job.k))
-    measuring = job.rows * 0.6 * measure_nanoseconds(job.metric, job.columns)
-    return Cost(0, measuring + improvements * insert_nanoseconds(job.k) / 2)
+    rows, measuring = max(1.0, job.rows * job.share), measure_nanoseconds(job.metric, job.columns)
+    measured = min(rows, 1.2 * job.k * (1 + math.log(max(1, rows / max(1024, job.k)))))
+    if job.metric.kind == Kind.GENERAL and job.columns > _ALWAYS_PRUNED_COLUMNS:
+        measured = rows * min(1, job.columns / 32)
+    sweeping = rows * (job.columns + 4) * SCAN_STEP * (1 if job.metric.follows_norm else 1.5)
+    reading = (job.rows * 0.5 + rows * (2 + job.columns * 0.15)) / min(job.queries, 64)
+    return Cost(0, 100 + reading + sweeping + measured * (measuring + 15))
 
 
 def _tree_cost(job: Job) -> Cost | None:
@@ -25,13 +30,25 @@ def _tree_cost(job: Job) -> Cost | None:
 
 
 SCAN = Declaration(
-    "scan", "compiled.scan:ScanEngine", fits_kernels, _scan_cost, compiled=True, device_type="cpu"
+    "scan",
+    "compiled.scan.engine:ScanEngine",
+    fits_kernels,
+    _scan_cost,
+    masks=True,
+    spans=True,
+    ties=True,
+    radius=True,
+    compiled=True,
+    device_type="cpu",
 )
 TREE = Declaration(
     "tree",
     "compiled.tree.engine:TreeEngine",
     lambda job: fits_kernels(job) and job.metric.follows_norm,
     _tree_cost,
+    masks=True,
+    ties=True,
+    radius=True,
     compiled=True,
     distinct="compiled.copies:distinct_queries",
     device_type="cpu",

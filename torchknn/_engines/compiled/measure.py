@@ -15,6 +15,7 @@ from torchknn._core.formulas import Powers
 from torchknn._core.metric import Kind, Metric
 from torchknn._engines.compiled.codegen.jit import inline, kernel, outlined
 from torchknn._engines.compiled.codegen.simd import (
+    Memory,
     Value,
     Variable,
     choose,
@@ -27,6 +28,8 @@ from torchknn._util.threads import parallel_for
 
 _NO_SCALES = np.empty(0)
 _FEW = 4
+PLACES = 16
+"""How many places `measure_places` takes at a time."""
 
 
 def as_array(rows: Tensor) -> np.ndarray:
@@ -188,6 +191,21 @@ def _measure(space: Any, queries: Any, query: Value, rows: Any, row: Value) -> t
         (space.kind == Kind.HAVERSINE, lambda: _keyed(haversine())),
         (None, by_largest),
     )
+
+
+@outlined
+def measure_places(
+    queries: Any, query: Value, rows: Any, which: Memory, count: Value, keys: Memory, angles: Memory
+) -> tuple[Value, ...]:
+    """Write the haversine `measure` of the first `count` of the rows `which`, or of `PLACES` of them."""
+    own, others = queries.data.view(torch.float64) + query * queries.columns, rows.data.view(torch.float64)
+    starts = [which[(count - 1).minimum(lane)] * rows.columns for lane in range(PLACES)]
+    pairs = [others.load(start + 3, 2) for start in starts]
+    while len(pairs) > 1:
+        pairs = [a.pick(range(2 * a.lanes), b) for a, b in zip(pairs[::2], pairs[1::2], strict=True)]
+    north, east = (pairs[0].pick(range(angle, 2 * PLACES, 2)) for angle in (0, 1))
+    keys[0], angles[0] = _keyed(formulas.haversine_from((own[3], own[4]), (north, east)))
+    return ()
 
 
 @outlined

@@ -114,7 +114,7 @@ def outlined(emit: Callable[..., tuple[Value, ...]]) -> Callable[..., tuple[Valu
 @inline(types.int64)
 def lowest_bit(mask: Value) -> Value:
     """The number of the lowest bit that is set."""
-    return simd.call("llvm.cttz.i64", torch.int64, 0, mask, simd.constant(1, torch.bool))
+    return simd.trailing_zeros(mask)
 
 
 def aligned(size: int, dtype: Any, *, zeroed: bool = False) -> np.ndarray:
@@ -149,7 +149,8 @@ def _rebuild(argument: Any, replace: Callable[[Any], Any]) -> Any:
 def _sources_digest() -> str:
     compiled = Path(__file__).parents[1]
     shared = [f"../../_core/{name}.py" for name in ("arithmetic", "formulas", "metric", "ranking")]
-    sources = [*sorted(compiled.rglob("*.py")), *(compiled / name for name in shared)]
+    own = [*compiled.rglob("*.py"), *compiled.glob("../sparse/*.py")]
+    sources = [*sorted(own), *(compiled / name for name in shared)]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
 

@@ -99,6 +99,9 @@ class Value:
     def __neg__(self) -> "Value":
         return constant(0, self.dtype, self.lanes) - self
 
+    def __invert__(self) -> "Value":
+        return Value(builder.get().not_(self.raw), self.dtype)
+
     def aligned(self, other: Any) -> tuple["Value", "Value"]:
         """Both operands with the same lanes."""
         if not isinstance(other, Value):
@@ -205,6 +208,16 @@ def first_lanes(count: Value, lanes: int) -> Value:
     return constant(list(range(lanes)), torch.int32, lanes) < count.to(torch.int32)
 
 
+def leading_zeros(number: Value) -> Value:
+    """The zero bits above an int64's highest one."""
+    return call("llvm.ctlz.i64", torch.int64, 0, number, constant(0, torch.bool))
+
+
+def trailing_zeros(number: Value) -> Value:
+    """The zero bits below the lowest one of an int64 that is not 0."""
+    return call("llvm.cttz.i64", torch.int64, 0, number, constant(1, torch.bool))
+
+
 def from_float16(bits: Value) -> Value:
     """The float32 of each finite float16, given as int16 bits."""
     if FEATURES & {"f16c", "fp-armv8"}:
@@ -244,6 +257,10 @@ class Memory:
 
     def view(self, dtype: torch.dtype) -> "Memory":
         return Memory(self.raw, dtype)
+
+    def where(self, condition: Value, other: "Memory") -> "Memory":
+        """This array if `condition` holds, else `other`."""
+        return Memory(builder.get().select(condition.raw, self.raw, other.raw), self.dtype)
 
     def load(self, offset: Value | int, lanes: int, count: Value | None = None) -> Value:
         """A vector. With a `count` of at most `lanes`, only so many are read, and the rest are 0."""

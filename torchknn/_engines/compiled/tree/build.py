@@ -28,10 +28,10 @@ class Tree(NamedTuple):
     depth: int
 
 
-def build(rows: Rows, which: np.ndarray, grid: Grid) -> Tree:
-    """The tree of the rows numbered `which`."""
+def build(rows: Rows, columns: int, which: np.ndarray, grid: Grid) -> Tree:
+    """The tree of the first `columns` of the rows numbered `which`."""
     order, keys = grid.sort(rows, which)
-    count, columns = len(order), rows.columns
+    count = len(order)
     stride = count + LEAF  # a leaf is loaded whole, whatever its size
     points = np.empty(columns * stride)
     points.reshape(columns, stride)[:, count:] = 0
@@ -48,9 +48,10 @@ def build(rows: Rows, which: np.ndarray, grid: Grid) -> Tree:
 
 @kernel
 def _gather(rows: Rows, order: np.ndarray, start: int, stop: int, points: np.ndarray, stride: int) -> None:
+    columns = len(points) // stride
     for position in range(start, stop):
         prefetch(rows, order[min(position + 16, stop - 1)])
-        for column in range(rows.columns):
+        for column in range(columns):
             points[column * stride + position] = coordinate(rows, order[position], column)
 
 

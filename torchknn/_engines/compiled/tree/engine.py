@@ -1,92 +1,85 @@
-"""The tree engine, for few columns on the CPU: tree_build.py makes the tree, and tree_walk.py searches it."""
+"""The tree engine, for rows that vary in few directions: build.py makes the tree, and walk.py searches it."""
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from torchknn._core.metric import Metric
-from torchknn._core.ranking import NeighborLists
-from torchknn._engines.compiled.best import Results
-from torchknn._engines.compiled.codegen.jit import NO_ROWS
-from torchknn._engines.compiled.copies import searched_rows
+from torchknn._core.ragged import RaggedLists
+from torchknn._engines.compiled.answers import Nearest, Within
+from torchknn._engines.compiled.copies import Indexed
+from torchknn._engines.compiled.lists import NOTHING, Lists
 from torchknn._engines.compiled.measure import Rows
+from torchknn._engines.compiled.norm import Norm
+from torchknn._engines.compiled.pool import Pool
 from torchknn._engines.interface import Request, Result
 from torchknn._util.threads import even_step, parallel_for
 
-from . import shortlist
 from .build import build
 from .morton import Grid
-from .walk import Norm, Scratch, walk
+from .walk import Scratch, walk
 
 _SORTED_FROM = 256
 
 
+def _working_arrays(depth: int, columns: int, k: int, *settings: Any) -> tuple[Scratch, Lists]:
+    return Scratch.of(depth, columns, k), Lists.of(1, k, *settings)
+
+
+_POOL = Pool(_working_arrays)
+
+
 class TreeEngine:
-    """Any metric, on the CPU."""
+    """Any metric that follows a norm, on the CPU."""
 
     def __init__(self, rows: Tensor, metric: Metric) -> None:
-        self.metric, columns = metric, rows.shape[1]
-        self.searched, firsts, copies = searched_rows(rows, metric)
+        self.metric, self.index, self.norm = metric, Indexed(rows, metric), Norm.of(metric, rows.shape[1])
+        points = self.index.searched.rows
+        if points.cosine and not points.scales.all():  # a zero row is farther than its bound says
+            self.norm = self.norm._replace(leeway=math.inf)
         self.grid = Grid.of(rows, metric)
-        self.tree = build(self.searched.rows, firsts, self.grid)
-        self.weights = _weights(self.searched.rows, len(rows), firsts, copies, self.tree.order)
-        self.norm = Norm.of(metric, columns)
-        self._spare: list[tuple[int, Scratch]] = []
+        self.tree = build(points, self.norm.columns, self.index.firsts, self.grid)
 
     def search(self, queries: Tensor, request: Request) -> Result:
-        return Result(self.search_costing(queries, request.k)[0])
+        answers = Nearest(self.index, request, queries.shape[0], selective=True)
+        self._walk(queries, answers, request.k)
+        return answers.finish()
+
+    def within(self, queries: Tensor, request: Request) -> RaggedLists:
+        answers = Within(self.index, request, queries.shape[0])
+        self._walk(queries, answers, request.k)
+        return answers.finish()
 
     def try_out(self, queries: Tensor, request: Request, rival: float) -> float:
         for size in (2, 16):
             some = queries[:: math.ceil(len(queries) / size)].contiguous()
-            cost = self.search_costing(some, request.k)[1] / len(some)
+            answers = Nearest(self.index, request, len(some), selective=True)
+            cost = self._walk(some, answers, request.k) / len(some)
             if cost > 4 * rival:
                 break
         return cost
 
-    def search_costing(self, queries: Tensor, k: int) -> tuple[NeighborLists, float]:
-        """The answer, and what its work comes to in the nanoseconds of `costs`."""
-        points, (total, columns) = Rows.of(queries, self.metric), queries.shape
+    def _walk(self, queries: Tensor, answers: Nearest | Within, found: int) -> float:
+        """Answer queries that each find about so many rows. Returns the cost, in the units of `costs`."""
+        points, total, spent = Rows.of(queries, self.metric), queries.shape[0], []
         # In the tree's own order, a query finds the nodes that it needs still in the cache.
-        order = self.grid.sort(points, np.arange(total))[0] if total >= _SORTED_FROM else NO_ROWS
-        results, spent = Results.empty(total, k), []
-        fixed = self.tree, self.norm, self.searched, self.weights, points, order
+        order = self.grid.sort(points, np.arange(total))[0] if total >= _SORTED_FROM else NOTHING
+        fixed = self.tree, self.norm, answers.searched, points, order
+        key = self.tree.depth, self.norm.columns, *answers.settings
 
         def task(start: int, stop: int) -> Iterator[None]:
-            scratch = self._scratch(columns, k)
+            scratch, lists = arrays = _POOL.take(key)
+            frame = -1
             while start < stop:
-                start, taken = walk(*fixed, start, stop, scratch, results)
+                ready = answers.with_room(lists, len(scratch.rows))
+                start, frame, taken = walk(*fixed, start, stop, frame, scratch, ready, answers.results)
                 spent.append(taken)
                 yield
-            self._spare.append((k, scratch))
+            _POOL.give_back(key, arrays, 4 * lists.data.nbytes)
 
-        parallel_for(task, total, total if total <= 64 else even_step(total, 64, 2048))
-        return results.found(), sum(spent)
-
-    def _scratch(self, columns: int, k: int) -> Scratch:
-        """A used one if it fits: making one takes longer than answering a query."""
-        with suppress(IndexError):
-            made_for, scratch = self._spare.pop()
-            if made_for == k:
-                return scratch
-        return Scratch.of(self.tree, columns, k)
-
-
-def _weights(
-    rows: Rows, count: int, firsts: np.ndarray, copies: np.ndarray | None, order: np.ndarray
-) -> np.ndarray:
-    """How many places of the shortlist each position fills; empty if each fills one.
-
-    Under cosine a zero row fills none, as it is farther than its bound says.
-    """
-    zeros = rows.cosine and not rows.scales.all()
-    if copies is None and not zeros:
-        return np.empty(0, np.uint8)
-    weights = np.zeros(count, np.uint8)
-    weights[firsts] = 1 if copies is None else np.minimum(copies, shortlist.MOST_COPIES)
-    if zeros:
-        weights[rows.scales == 0] = 0
-    return weights.take(order)
+        least = 1 + 4096 // (found + 16)
+        parallel_for(task, total, total if total <= least else even_step(total, least, 16 * least))
+        return sum(spent)

@@ -13,53 +13,30 @@ import numpy as np
 import torch
 from numba import types
 
-from torchknn._core.metric import Kind, Metric
+from torchknn._core.metric import Kind
 from torchknn._core.ranking import EMPTY_SLOT
-from torchknn._engines.compiled.best import (
+from torchknn._engines.compiled.codegen.jit import aligned, inline, kernel, lowest_bit
+from torchknn._engines.compiled.codegen.simd import Value, Variable, choose, constant, first_lanes, loop
+from torchknn._engines.compiled.copies import Searched, weight
+from torchknn._engines.compiled.costs import BETWEEN_PAUSES, TREE_STEP
+from torchknn._engines.compiled.lists import (
+    Lists,
     Results,
     clear,
-    list_size,
     nth_distance,
-    offer,
+    offer_all,
     prefetch_results,
+    room,
+    settle,
     write_out,
 )
-from torchknn._engines.compiled.codegen.jit import aligned, inline, kernel, lowest_bit, part
-from torchknn._engines.compiled.codegen.simd import Value, Variable, choose, constant, first_lanes, loop
-from torchknn._engines.compiled.copies import Searched
-from torchknn._engines.compiled.costs import BETWEEN_PAUSES, TREE_STEP, measure_nanoseconds
 from torchknn._engines.compiled.measure import Rows, coordinate, prefetch, reach
+from torchknn._engines.compiled.norm import Norm
 
 from . import shortlist
 from .build import FAN, LEAF, SIZE_BITS, Tree
 
-_PRESORTED_FROM = 48
-
-
-class Norm(NamedTuple):
-    """The norm that prunes."""
-
-    kind: int
-    stretch: float  # the most by which it can exceed the metric's norm
-    leeway: float  # the most by which it can differ, as a factor, between rows with the same key
-    floor: float  # and as a term
-    measuring: float  # the cost of measuring a row
-
-    @staticmethod
-    def of(metric: Metric, columns: int) -> "Norm":
-        pruning = Metric.named("minkowski", 1.0 if metric.p <= 1.4 else 2.0 if metric.p <= 4 else torch.inf)
-        leeway = (
-            metric.stretch(pruning.p, columns) * pruning.stretch(metric.p, columns) * metric.slack(columns)
-        )
-        floor = metric.squared_noise
-        squared = pruning.kind == Kind.EUCLIDEAN
-        return Norm(
-            int(pruning.kind),
-            metric.stretch(pruning.p, columns),
-            leeway * leeway if squared else leeway,
-            floor,
-            measure_nanoseconds(metric, columns),
-        )
+_MOST_NOTED = 1 << 18
 
 
 class Scratch(NamedTuple):
@@ -71,35 +48,22 @@ class Scratch(NamedTuple):
     shortlist: np.ndarray
     bounds: np.ndarray  # of the rows noted, to be measured if they are within the final limit
     rows: np.ndarray
-    starts: np.ndarray
-    sorted_rows: np.ndarray
-    best: np.ndarray
 
     @staticmethod
-    def of(tree: Tree, columns: int, k: int) -> "Scratch":
-        room = 256 + 8 * k
-        frames, leaf, best = (aligned(size, np.int64) for size in (2 * FAN * tree.depth, LEAF, list_size(k)))
-        bounds, rows, starts, sorted_rows = np.empty((4, room + 1), np.int64)
-        return Scratch(
-            np.empty(columns),
-            frames,
-            leaf,
-            shortlist.empty(k),
-            bounds,
-            rows[:room],
-            starts,
-            sorted_rows,
-            best,
-        )
+    def of(depth: int, columns: int, k: int) -> "Scratch":
+        noted = min(256 + (8 if k <= shortlist.LONGEST else 3) * k, _MOST_NOTED)
+        frames, leaf = aligned(2 * FAN * depth, np.int64), aligned(LEAF, np.int64)
+        bounds, rows = np.empty((2, noted + FAN), np.int64)
+        return Scratch(np.empty(columns), frames, leaf, shortlist.empty(), bounds, rows[:noted])
 
 
-def _norms(norm: Any, columns: Value, lanes: int, gaps: Callable[[Value], Value]) -> Value:
+def _norms(norm: Any, lanes: int, gaps: Callable[[Value], Value]) -> Value:
     """The pruning norm of `gaps(column)`, squared if it is the 2-norm, as the bits of float64s."""
 
     def over_columns(step: Callable[[Value, Value], Value]) -> Callable[[], Value]:
         def emit() -> Value:
             total = Variable(constant(0, torch.float64, lanes))
-            with loop(0, columns) as column:
+            with loop(0, norm.columns) as column:
                 total.value = step(total.value, gaps(column))
             return total.value
 
@@ -126,15 +90,15 @@ def _limit_from_bound(norm: Any, bound: Value) -> Value:
 
 
 @inline()
-def _open(tree: Any, norm: Any, node: Value, columns: Value, scratch: Any, frame: Value) -> None:
+def _open(tree: Any, norm: Any, node: Value, scratch: Any, frame: Value) -> None:
     """Write a frame: each child's bound, with the child's number in the low bits, and its link."""
 
     def gaps(column: Value) -> Value:
-        box, value = tree.boxes + (node * columns + column) * (2 * FAN), scratch.point[column]
+        box, value = tree.boxes + (node * norm.columns + column) * (2 * FAN), scratch.point[column]
         return (box.load(0, FAN) - value).maximum(value - box.load(FAN, FAN)).maximum(0)
 
     links = tree.links.load(node * FAN, FAN)
-    bounds = _norms(norm, columns, FAN, gaps) & -FAN | constant(list(range(FAN)), torch.int64, FAN)
+    bounds = _norms(norm, FAN, gaps) & -FAN | constant(list(range(FAN)), torch.int64, FAN)
     scratch.frames[frame], scratch.frames[frame + FAN] = bounds.where(links != 0, EMPTY_SLOT), links
 
 
@@ -148,34 +112,15 @@ def _take_nearest(scratch: Any, frame: Value, limit: Value) -> Value:
 
 
 @inline(types.int64)
-def _leaf_rows(tree: Any, norm: Any, link: Value, columns: Value, scratch: Any, limit: Value) -> Value:
+def _leaf_rows(tree: Any, norm: Any, link: Value, scratch: Any, limit: Value) -> Value:
     """Write the bounds of a leaf's rows; return a bit for each that is within the limit."""
 
     def gaps(column: Value) -> Value:
         return tree.points.load(column * tree.stride + (link >> SIZE_BITS), LEAF) - scratch.point[column]
 
-    norms = _norms(norm, columns, LEAF, gaps)
+    norms = _norms(norm, LEAF, gaps)
     scratch.leaf[0] = norms
     return ((norms <= limit) & first_lanes(link & ((1 << SIZE_BITS) - 1), LEAF)).bitmask()
-
-
-@part
-def _sort_roughly(scratch: Scratch, count: int) -> None:
-    """Counting-sort the noted rows by bound, spoiling the bounds, so each lands near the list's end."""
-    bounds, starts, largest = scratch.bounds, scratch.starts, 0
-    for place in range(count):
-        largest, starts[place + 1] = max(largest, bounds[place]), 0
-    for place in range(count):  # the bits are a logarithm: the buckets cover a factor of 16
-        bounds[place] = count - 1 - min((largest - bounds[place]) >> 24, (1 << 30) - 1) * count // (1 << 30)
-        starts[bounds[place] + 1] += 1
-    starts[0] = 0
-    for bucket in range(count):
-        starts[bucket + 1] += starts[bucket]
-    for place in range(count):
-        scratch.sorted_rows[starts[bounds[place]]] = scratch.rows[place]
-        starts[bounds[place]] += 1
-    for place in range(count):
-        scratch.rows[place] = scratch.sorted_rows[place]
 
 
 @kernel
@@ -183,60 +128,74 @@ def walk(
     tree: Tree,
     norm: Norm,
     searched: Searched,
-    weights: np.ndarray,
     queries: Rows,
     order: np.ndarray,
     start: int,
     stop: int,
+    frame: int,
     scratch: Scratch,
+    lists: Lists,
     results: Results,
-) -> tuple[int, float]:
-    """Answer queries, nearest child first, until it is time to pause. Returns the next one and the cost."""
-    k, columns, spent = results.k, queries.columns, 0.0
-    while start < stop and spent < BETWEEN_PAUSES:
+) -> tuple[int, int, float]:
+    """Answer queries, nearest child first, until it is time to pause. A `frame` of -1 starts a query afresh.
+
+    Returns the `start` and `frame` to go on from, and the cost.
+    """
+    k, most, spent = lists.k, len(scratch.rows) - LEAF, 0.0
+    # Where the norm is a loose bound, measuring early gives a much tighter limit.
+    loose, shortlisted = norm.leeway > 2, 0 < k <= shortlist.LONGEST
+    usual = most if k == 0 or (shortlisted and not loose) else min(k, most)
+    while start < stop:
         query = order[start] if len(order) else start
-        if len(order):
-            prefetch(queries, order[min(start + 2, stop - 1)])
-            prefetch_results(results, query)
-        for column in range(columns):
-            scratch.point[column] = coordinate(queries, query, column)
-        clear(scratch.best, 0, k)
-        shortlist.clear(scratch.shortlist, k)
-        limit, frame, noted = _limit(norm, np.inf), 0, 0
-        _open(tree, norm, 0, columns, scratch, frame)
+        if frame < 0:
+            if len(order):
+                prefetch(queries, order[min(start + 2, stop - 1)])
+                prefetch_results(lists, results, query)
+            for column in range(norm.columns):
+                scratch.point[column] = coordinate(queries, query, column)
+            clear(lists, 0)
+            shortlist.clear(scratch.shortlist, k if shortlisted else 0)
+            frame = 0
+            _open(tree, norm, 0, scratch, frame)
+        limit, noted, due = _limit(norm, reach(searched.space, nth_distance(lists, 0, k))), 0, usual
         while frame >= 0:
+            if noted == 0 and (spent > BETWEEN_PAUSES or room(lists) < len(scratch.rows)):
+                return start, frame, spent
             link = _take_nearest(scratch, frame, limit)
-            spent += columns * TREE_STEP
+            spent += norm.columns * TREE_STEP
             if link == 0:
                 frame -= 2 * FAN
             elif link & ((1 << SIZE_BITS) - 1) == 0:
                 frame += 2 * FAN
-                _open(tree, norm, link >> SIZE_BITS, columns, scratch, frame)
+                _open(tree, norm, link >> SIZE_BITS, scratch, frame)
             else:
-                near = _leaf_rows(tree, norm, link, columns, scratch, limit)
+                near = _leaf_rows(tree, norm, link, scratch, limit)
                 while near:
-                    position, bound = (
-                        (link >> SIZE_BITS) + lowest_bit(near),
-                        scratch.leaf[lowest_bit(near)],
-                    )
+                    lane = lowest_bit(near)
                     near &= near - 1
-                    shortlist.insert(scratch.shortlist, k, bound, weights[position] if len(weights) else 1)
-                    scratch.bounds[noted], scratch.rows[noted] = bound, tree.order[position]
-                    prefetch(searched.rows, tree.order[position])
-                    noted += 1
-                limit = min(limit, _limit_from_bound(norm, shortlist.kth(scratch.shortlist, k)))
-            # Where the norm is a loose bound, measuring early gives a much tighter limit.
-            if frame < 0 or noted > (k if norm.leeway > 2 else len(scratch.rows) - LEAF):
+                    row, bound = tree.order[(link >> SIZE_BITS) + lane], scratch.leaf[lane]
+                    copies = weight(searched, row)
+                    if copies:
+                        if shortlisted:
+                            shortlist.insert(scratch.shortlist, k, bound, copies)
+                        scratch.bounds[noted], scratch.rows[noted] = bound, row
+                        prefetch(searched.rows, row)
+                        noted += 1
+                if shortlisted:
+                    limit = min(limit, _limit_from_bound(norm, shortlist.kth(scratch.shortlist, k)))
+            if frame < 0 or noted > due:
+                if shortlist.LONGEST < k < noted:
+                    limit = min(limit, _limit_from_bound(norm, shortlist.kth_of(scratch.bounds, noted, k)))
                 kept = 0
                 for place in range(noted):
                     scratch.bounds[kept], scratch.rows[kept] = scratch.bounds[place], scratch.rows[place]
                     kept += scratch.bounds[kept] <= limit
-                if k >= _PRESORTED_FROM:
-                    _sort_roughly(scratch, kept)
-                for place in range(kept):
-                    offer(searched, scratch.rows[place], queries, query, scratch.best, 0, k)
-                limit = min(limit, _limit(norm, reach(searched.space, nth_distance(scratch.best, 0, k))))
-                spent, noted = spent + kept * (norm.measuring + 40), 0
-        write_out(scratch.best, 0, results, query)
+                noted, due = kept, kept + k // 2
+                if frame < 0 or loose or k <= shortlist.LONGEST or due > most:
+                    offer_all(searched, scratch.rows, kept, queries, query, lists, 0)
+                    settle(lists, 0)
+                    limit = min(limit, _limit(norm, reach(searched.space, nth_distance(lists, 0, k))))
+                    spent, noted, due = spent + kept * (norm.measuring + 40), 0, usual
+        write_out(lists, 0, results, query)
         start += 1
-    return start, spent
+    return start, -1, spent

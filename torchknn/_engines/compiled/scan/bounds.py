@@ -1,0 +1,188 @@
+"""The scan's bounds: float32 norms of differences, for a block of queries and a chunk of rows.
+
+Rows are turned into panels, column by column, as they are met, so that each lane holds one pair.
+
+Where float32 cannot hold the coordinates, they are shifted by the block's first query, and rounding them then
+moves a difference by under 2^-23 of the query's coordinate, besides a share of its own size. That is the
+query's `error`; `epsilon` covers the share, and the sums. For `dot`, each product is lowered by `epsilon`
+of its own size. A bound that overflows is still one, as its limit would have to overflow too.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numba import types
+
+from torchknn._core.metric import Kind
+from torchknn._engines.compiled.codegen.jit import aligned, inline, outlined
+from torchknn._engines.compiled.codegen.simd import (
+    REGISTER_BYTES,
+    Memory,
+    Value,
+    Variable,
+    choose,
+    constant,
+    loop,
+    when,
+)
+from torchknn._engines.compiled.measure import reader, scale_of
+
+TILE = REGISTER_BYTES // 4
+PANEL = 64 if TILE == 16 else 2 * TILE
+BAND = 4
+_SLAB = 64
+"""Columns are taken so many at a time, so that a panel stays in the nearest cache."""
+_TINY = 2.0**-50
+
+
+class Scratch(NamedTuple):
+    """One thread's arrays, for `block` queries and `chunk` rows at a time."""
+
+    block: int
+    chunk: int
+    width: int  # the columns, padded
+    stride: int
+    epsilon: float
+    rows: np.ndarray  # the numbers of the chunk's rows, then room for as many more
+    centre: np.ndarray  # followed by each query's error
+    points: np.ndarray  # the block's queries
+    panel: np.ndarray  # followed by the rows that are on their way into it
+    bounds: np.ndarray  # for each query, `stride` apart; then room for one more
+
+    @staticmethod
+    def of(block: int, chunk: int, columns: int) -> "Scratch":
+        width, stride, padded = columns + -columns % TILE, chunk + 80, block + -block % BAND
+        return Scratch(
+            block,
+            chunk,
+            width,
+            stride,
+            (min(columns, _SLAB) + columns // _SLAB + 16) * 2.0**-22,
+            np.empty(2 * chunk + 1, np.int64),
+            np.empty(width + block),
+            aligned(padded * width, np.float32, zeroed=True),
+            aligned(_SLAB * (PANEL + TILE), np.float32, zeroed=True),
+            aligned((padded + 1) * stride, np.float32, zeroed=True),
+        )
+
+
+def _is_shifted(norm: Any, rows: Any, queries: Any) -> Value:
+    return (((rows.itemsize | queries.itemsize) >= 8) | rows.cosine) & (norm.kind != Kind.DOT)
+
+
+@inline()
+def take_queries(norm: Any, rows: Any, queries: Any, first: Value, count: Value, scratch: Any) -> None:
+    """Make `count` queries the block."""
+    shifted = _is_shifted(norm, rows, queries)
+    with loop(0, count) as member:
+        point, size = scratch.points + member * scratch.width, Variable(constant(0, torch.float64, TILE))
+        read, scale = reader(queries, first + member), scale_of(queries, first + member)
+        with loop(0, norm.columns, TILE) as column:
+            values = read(column, TILE, (norm.columns - column).minimum(TILE)) * scale
+            with when(member == 0):
+                scratch.centre[column] = values.where(shifted, 0)
+            values = values - scratch.centre.load(column, TILE)
+            size.value = size.value + values.abs()
+            point[column] = values.clamp(-(2.0**127), 2.0**127).where(shifted, values).to(torch.float32)
+        total = size.value.fold()
+        error = (total * 2.0**-22).where(total < 2.0**100, torch.inf)
+        scratch.centre[scratch.width + member] = error.where(shifted, 0)
+
+
+@inline(types.float32)
+def limit_of(norm: Any, scratch: Any, member: Value, distance: Value, radius: Value) -> Value:
+    """The greatest bound of a row that ranks with one at `distance`, whose `reach` is `radius`."""
+    floor = norm.columns.to(torch.float64) * 2.0**-120
+    size = (radius * norm.stretch + scratch.centre[scratch.width + member] + floor) * (scratch.epsilon + 1.0)
+    size = (size * size).where(norm.kind == Kind.EUCLIDEAN, size)
+    product = distance * constant(1 + 2.0**-22, torch.float64).where(distance > 0.0, 1 - 2.0**-22)
+    return (product.where(norm.kind == Kind.DOT, size) + floor).to(torch.float32)
+
+
+@inline()
+@outlined
+def bound_chunk(
+    norm: Any, rows: Any, queries: Any, count: Value, members: Value, scratch: Any
+) -> tuple[Value, ...]:
+    """Write the bounds of the chunk's `count` rows for each of the block's `members`, then 64 NaNs."""
+    plain = (rows.itemsize == 4) & ~_is_shifted(norm, rows, queries)
+    with loop(0, count, PANEL) as first, loop(0, norm.columns, _SLAB) as column:
+        columns = (norm.columns - column).minimum(_SLAB)
+        with loop(first, count.minimum(first + PANEL), TILE) as tile:
+            _stage(rows, plain, scratch.rows + tile, count - tile, column, columns, scratch)
+            _turn(scratch.panel + _SLAB * PANEL, scratch.panel + (tile - first), columns)
+        operands = first, column, columns, members, scratch
+        *others, last = Kind.EUCLIDEAN, Kind.MANHATTAN, Kind.CHEBYSHEV, Kind.DOT
+        choose(
+            *((norm.kind == kind, lambda kind=kind: _sweep(kind, *operands)) for kind in others),
+            (None, lambda: _sweep(last, *operands)),
+        )
+    with loop(0, members) as member:
+        scratch.bounds[member * scratch.stride + count] = constant(torch.nan, torch.float32, 64)
+    return ()
+
+
+def _stage(
+    rows: Any, plain: Value, numbers: Memory, count: Value, first: Value, columns: Value, scratch: Any
+) -> None:
+    """Write some columns of a tile of rows as float32, row after row."""
+    staged = scratch.panel + _SLAB * PANEL
+
+    def each_row(load: Any) -> None:
+        with loop(0, count.minimum(TILE)) as place:
+            read = load(numbers[place])
+            with loop(0, columns, TILE) as column:
+                staged[place * _SLAB + column] = read(first + column, (columns - column).minimum(TILE))
+
+    def as_stored(row: Value) -> Any:
+        values = rows.data.view(torch.float32) + row * rows.columns
+        return lambda column, count: values.load(column, TILE, count)
+
+    def shifted(row: Value) -> Any:
+        read, scale = reader(rows, row), scale_of(rows, row)
+        return lambda column, count: (
+            read(column, TILE, count) * scale - scratch.centre.load(column, TILE)
+        ).to(torch.float32)
+
+    choose((plain, lambda: each_row(as_stored)), (None, lambda: each_row(shifted)))
+
+
+def _turn(staged: Memory, panel: Memory, columns: Value) -> None:
+    """Transpose the staged rows into the panel: interleaving halves log2(TILE) times does it."""
+    low, high = ([lane // 2 + start + lane % 2 * TILE for lane in range(TILE)] for start in (0, TILE // 2))
+    with loop(0, columns, TILE) as column:
+        vectors = [staged.load(column + row * _SLAB, TILE) for row in range(TILE)]
+        for _ in range(TILE.bit_length() - 1):
+            pairs = zip(vectors[: TILE // 2], vectors[TILE // 2 :], strict=True)
+            vectors = [a.pick(half, b) for a, b in pairs for half in (low, high)]
+        for offset, vector in enumerate(vectors):
+            panel[(column + offset) * PANEL] = vector
+
+
+def _sweep(kind: Kind, first: Value, start: Value, columns: Value, members: Value, scratch: Any) -> None:
+    """Add the panel's columns, which begin at `start`, to the bounds of its rows."""
+    epsilon = scratch.epsilon.to(torch.float32)
+    with loop(0, members, BAND) as band:
+        totals = [Variable(constant(0, torch.float32, PANEL)) for _ in range(BAND)]
+        with loop(0, columns) as column:
+            values = scratch.panel.load(column * PANEL, PANEL)
+            for member, total in enumerate(totals):
+                own = scratch.points[(band + member) * scratch.width + start + column]
+                total.value = _step(kind, total.value, values, own, epsilon)
+        for member, total in enumerate(totals):
+            bounds = scratch.bounds + ((band + member) * scratch.stride + first)
+            with when(start > 0):
+                before = bounds.load(0, PANEL)
+                total.value = total.value.maximum(before) if kind == Kind.CHEBYSHEV else total.value + before
+            overflowed = ~(total.value < torch.inf)
+            bounds[0] = total.value.masked_fill(overflowed, -torch.inf) if kind == Kind.DOT else total.value
+
+
+def _step(kind: Kind, total: Value, values: Value, own: Value, epsilon: Value) -> Value:
+    if kind == Kind.DOT:  # `_TINY` covers what underflows
+        return total.addcmul(values, -own).addcmul(values.abs() + _TINY, (own.abs() + _TINY) * -epsilon)
+    gaps = values - own
+    if kind == Kind.EUCLIDEAN:
+        return total.addcmul(gaps, gaps)
+    return total + gaps.abs() if kind == Kind.MANHATTAN else total.maximum(gaps.abs())
