@@ -12,7 +12,7 @@ from torchknn import KNNClassifier, NeighborIndex, knn
 from torchknn._core import arithmetic
 from torchknn._core.inputs import as_rows
 from torchknn._core.metric import Metric
-from torchknn._engines.compiled.scan import ScanEngine
+from torchknn._engines.compiled.scan.engine import ScanEngine
 from torchknn._engines.interface import Request
 from torchknn._engines.tensor import selection
 

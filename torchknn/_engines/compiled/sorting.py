@@ -1,4 +1,4 @@
-"""Sorting neighbours by key and row, in linear time: a radix sort from the top, ending in short rank sorts."""
+"""Sorting neighbours by key and row in linear time: a radix sort from the top, then short rank sorts."""
 
 from typing import NamedTuple
 

@@ -28,7 +28,7 @@ _BLOCK = 64
 _BLOCK_BYTES = 4 << 20
 _CHUNK = 1024
 _SPLIT_UP_TO = 32
-"""So few queries share the reading of the rows, which costs as much as their bounds. Threads split the rows."""
+"""For so few queries, reading the rows costs as much as bounding them, so threads split the rows."""
 
 
 def _working_arrays(columns: int, measuring: float, k: int, *settings: Any) -> tuple[Scratch, Lists, int]:
