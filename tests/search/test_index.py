@@ -11,6 +11,7 @@ import torch
 
 import torchknn
 from torchknn import NeighborIndex
+from torchknn._search.part import Part
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -118,14 +119,18 @@ def test_a_pickle_names_nothing_private():
     assert b"torchknn._" not in pickle.dumps((index, index.search([0.0], 1), index.radius([0.0], 1)))
 
 
-def test_build_makes_the_index_that_serves_the_first_query(monkeypatch):
-    from torchknn._search import part
-
+@pytest.mark.parametrize("grouped", [False, True])
+def test_build_makes_the_index_that_serves_the_first_query(monkeypatch, grouped):
     queries, rows = oracle.hard_data("normal", 50_000, 3, 1)
-    index = NeighborIndex(rows).build()
-    monkeypatch.setattr(part, "load", None)  # no engine can be built from here on
-    oracle.check(index.search(queries, 10), queries, rows, 10)
-    assert index._references.rows.searcher(index._references.metric)._parts[0].worth_keeping
+    groups = np.arange(50_000) % 2 if grouped else None
+    index, engines, call = NeighborIndex(rows, groups=groups).build(), [], Part.call
+    monkeypatch.setattr(Part, "_engine", None)  # no engine can be built from here on
+    monkeypatch.setattr(
+        Part, "call", lambda *arguments: engines.append(arguments[1].name) or call(*arguments)
+    )
+    found = index.search(queries, 10, query_groups=[1] if grouped else None)
+    oracle.check_lists(found, oracle.ranked(queries, rows, groups == 1 if grouped else True), 10)
+    assert engines == ["tree"]
 
 
 @pytest.mark.cuda

@@ -14,6 +14,7 @@ from torchknn._engines.interface import Request
 from torchknn._search import radius as radius_search
 from torchknn._search.chunks import in_pieces
 from torchknn._search.options import SearchOptions
+from torchknn._search.part import Part
 from torchknn._search.row_set import RowSet
 from torchknn._search.searcher import Own
 
@@ -105,8 +106,6 @@ def test_a_mask_finds_the_late_copies_of_a_row(engine):
 
 
 def test_a_thousand_groups_take_one_call(monkeypatch):
-    from torchknn._search.part import Part
-
     calls, call = [], Part.call
     monkeypatch.setattr(Part, "call", lambda *arguments: calls.append(1) or call(*arguments))
     rows, groups = np.random.default_rng(0).random((8000, 3)), np.arange(8000) % 1000

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchknn._core.ranking import renumbered
 from torchknn._engines import choice
 from torchknn._engines.choice import COMPILER
 from torchknn._engines.declaration import Declaration
@@ -57,6 +58,16 @@ class Grouping:
             self.ordered, self.order = _sorted(part.own(groups))
         self._apart = Once[tuple[int, int], Part]()
         self._served: dict[int, int] = {}
+        self._expected = 0
+
+    def expect(self, queries: int) -> Tensor:
+        """Take it that each group will get so many queries. Returns a row of each one that may be indexed."""
+        self._expected, device = queries, self.part.device
+        if self.length is not None:
+            return torch.arange(0, self.part.count, self.length, device=device)
+        lengths = self.ordered.unique_consecutive(return_counts=True)[1]
+        firsts = (lengths.cumsum(0) - lengths)[(lengths >= _INDEXED_FROM) | (lengths == lengths.max())]
+        return renumbered(firsts if self.order is None else self.order[firsts], self.part.numbers)
 
     def plans(self, queries: Tensor, groups: Groups, task: Task) -> Iterator[tuple[Tensor | None, Plan]]:
         """The queries, or None for all in order, that each plan answers. The rest can find no row."""
@@ -79,7 +90,7 @@ class Grouping:
         indexed = table if engine is None else table[(table[:, 3] >= _INDEXED_FROM) & (task.engine == "auto")]
         positions_or_all = torch.arange(count, device=queries.device) if positions is None else positions
         for start, number, first, length in indexed.tolist():
-            served = self._served[first] = self._served.get(first, 0) + number
+            served = self._served[first] = self._served.get(first, self._expected) + number
             if engine is None or self._repays_index(length, served, task, (first, length) in self._apart):
                 shared[start : start + number], some = False, positions_or_all[start : start + number]
                 if plan := self._plan_apart(first, length, take(queries, some), task):
@@ -95,7 +106,9 @@ class Grouping:
         """One plan for a dense batch, made without a look at any tensor; None if its clouds go apart."""
         assert self.length is not None
         engine = self._spanning(self.length, count, task)
-        if engine is None or (task.engine == "auto" and self._repays_index(self.length, groups.length, task)):
+        if engine is None or (
+            task.engine == "auto" and self._repays_index(self.length, groups.length + self._expected, task)
+        ):
             return None
         spans = self._spans(groups.groups(count, self.part.device))._replace(longest=self.length)
         if not (groups.start % groups.length or count % groups.length):
@@ -142,6 +155,7 @@ class Grouping:
         part = self._apart.get(
             (first, length), lambda _: self.part.subset(span if self.order is None else self.order[span])
         )
+        part.served = max(part.served, self._served.get(first, 0) - len(queries))
         return Plan.of(part, queries, Task(task.request._replace(first_row=None), task.engine, len(queries)))
 
 

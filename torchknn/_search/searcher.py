@@ -35,6 +35,7 @@ TIE_ROOM = 8
 """The `Request.tie_room` to start with."""
 
 _FEW = 16
+_LONG_RUN = 100_000
 
 T = TypeVar("T")
 
@@ -186,13 +187,16 @@ class Searcher:
         self._recent = None
         if len(self._parts) > 1 and not isinstance(self.rows, Stacked):
             self._parts = ()
+        request, options = Request(min(k, count), allowed=allowed), SearchOptions(engine)
         for part in self._current_parts():
-            part.served += max(part.count, 100_000)
-        some = torch.arange(0, count, math.ceil(count / 64), device=self.device)
-        for _ in self.search(
-            take_rows(self.rows, some), Request(min(k, count), allowed=allowed), SearchOptions(engine)
-        ):
-            pass
+            if self.groups is None:
+                part.served += max(part.count, _LONG_RUN)
+                some, groups = torch.arange(0, count, math.ceil(count / 64), device=self.device), None
+            else:
+                some = self._grouping(part).expect(_LONG_RUN)
+                groups = some_groups(self.groups, some)
+            for _ in self.search(take_rows(self.rows, some), request, options, groups):
+                pass
 
     def _remember(self, chunk: Chunk, request: Request, options: SearchOptions) -> None:
         """Keep a plan that answered alone, until its part has served enough that another might be better."""
