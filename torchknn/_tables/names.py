@@ -14,6 +14,8 @@ _QUANTITY = {
     *("amount", "balance", "value", "budget", "loan", "total", "count", "population", "volume", "size"),
     *("area", "length", "distance", "mileage", "miles", "km", "weight", "duration", "views", "followers"),
 }
+_NUMBERED = {"customer", "client", "account", "user", "member", "patient", "student", "employee", "sample"}
+_NUMBERED |= {"order", "invoice", "ticket", "policy", "phone", "serial", "key", "ref", "no", "nr"}
 _ROW_NAMES = re.compile(
     r"unnamed: \d+(\.\d+)?|__index_level_\d+__|row[ ._]?names?|id[ ._]?(number|no)\.?", re.I
 )
@@ -48,6 +50,15 @@ def is_code_name(name: str) -> bool:
 def is_id_name(name: str) -> bool:
     words = _words(name)
     return not _ID.isdisjoint(words[-1:]) or words[:1] == ["id"] or bool(_ROW_NAMES.fullmatch(name))
+
+
+def is_numbered_name(name: str) -> bool:
+    """Whether a name is that of something that is known by its number: `customer`, `Order Number`."""
+    return not _NUMBERED.isdisjoint([word for word in _words(name) if word != "number"][-1:])
+
+
+def is_date_name(name: str) -> bool:
+    return not {"date", "day", "datum", "fecha", "timestamp"}.isdisjoint(_words(name))
 
 
 def is_counter_name(name: str) -> bool:

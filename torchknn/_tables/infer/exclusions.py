@@ -5,7 +5,13 @@ import re
 import numpy as np
 
 from torchknn._tables.io.table import Table
-from torchknn._tables.names import is_counter_name, is_id_name, is_quantity_name
+from torchknn._tables.names import (
+    is_counter_name,
+    is_date_name,
+    is_id_name,
+    is_numbered_name,
+    is_quantity_name,
+)
 
 from .columns import Column, is_whole
 
@@ -47,9 +53,9 @@ def why_no_feature(column: Column, position: int, table: Table) -> str | None:
         return ROW_NUMBERS if is_whole(values) and column.distinct() == len(values) else None
     if table.only_features or column.unit or is_quantity_name(column.name):
         return None
-    if _are_date_numbers(values):
+    if _are_date_numbers(values) or (is_date_name(column.name) and _are_day_counts(values)):
         return "dates"
-    return LIKELY_ID if position == 0 and _are_ids(values) else None
+    return LIKELY_ID if (position == 0 or is_numbered_name(column.name)) and _are_ids(values) else None
 
 
 def is_mostly_empty(missing: np.ndarray) -> bool:
@@ -95,6 +101,11 @@ def _are_date_numbers(values: np.ndarray) -> bool:
     return bool(
         ((year >= 1900) & (year <= 2100) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)).all()
     )
+
+
+def _are_day_counts(values: np.ndarray) -> bool:
+    """Whether all could be dates from 1970 to 2050, as a spreadsheet stores them."""
+    return 25_569 <= float(values.min()) <= float(values.max()) <= 54_789
 
 
 def _counts_up(values: np.ndarray, position: int) -> bool:

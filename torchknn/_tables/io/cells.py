@@ -9,11 +9,12 @@ import numpy as np
 MISSING = frozenset({"", "NA", "?"})
 # Among numbers these mean nothing too. Among words they may be someone's category.
 MISSING_NUMBERS = MISSING | {"NaN", "nan", "NAN", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null"}
+_INVISIBLE = str.maketrans("\u00a0\u202f", "  ", "\u200b\ufeff")
 
 
 def cleaned(cell: str) -> str:
-    """A cell without its padding, and with accents composed, so that equal-looking words are equal."""
-    return unicodedata.normalize("NFC", cell.strip())
+    """A cell without padding, with plain spaces and composed accents: words that look equal are equal."""
+    return unicodedata.normalize("NFC", cell.translate(_INVISIBLE).strip())
 
 
 def all_cleaned(cells: list[str]) -> list[str]:
