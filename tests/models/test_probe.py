@@ -161,7 +161,7 @@ class Vision(nn.Module):
         super().__init__()
         self.register_buffer("gain", torch.ones(12))
 
-    def forward(self, pixel_values=None, head_mask=None):
+    def forward(self, pixel_values=None, head_mask=None, **options):
         pooled = pixel_values * self.gain
         return Output(last_hidden_state=torch.stack([pooled, pooled**2], 1), pooler_output=pooled)
 
@@ -197,6 +197,14 @@ def test_a_text_models_tokens_are_averaged_without_the_padding():
         return {"input_ids": tokens, "attention_mask": tokens[..., 0].isfinite().long(), "labels": y}
 
     assert probe(Text(), *loaders(batch), KS) == expected(X)
+
+
+def test_an_encoder_gets_just_the_arguments_that_it_names():
+    parts = loaders(lambda x, y: {"id": y, "x": x / 2, "more": x / 2, "y": y})
+    for encoder in (lambda x: x, lambda x, more=None: x + more):
+        assert probe(encoder, *parts, KS) == expected(X)
+    with pytest.raises(AttributeError, match="with one dict; prepare_batch"):
+        probe(lambda image: image.flatten(1), *parts)
 
 
 def test_an_encoder_of_one_argument_gets_the_whole_mapping():

@@ -36,10 +36,13 @@ class Encoder:
                 raise InputTypeError(Argument(name), f" must be a module or a function; got {given!r:.80}")
         self._function, self._prepare, self._transform = function, prepare_batch, output_transform
         self._module = _module_of(function)
-        self._watched = self._module is None
+        self._untried = True
         tensors = () if self._module is None else chain(self._module.parameters(), self._module.buffers())
         self.device = next((tensor.device for tensor in tensors if not tensor.is_meta), None)
-        self._parameters = _parameters(function)
+        parameters = _parameters(function)
+        self._named = {each.name: each.default is each.empty for each in parameters if _is_named(each)}
+        """Whether each of the encoder's named arguments is required."""
+        self._open = any(each.kind == each.VAR_KEYWORD for each in parameters)
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -59,10 +62,7 @@ class Encoder:
         """The embeddings of a batch of the loader `name`, a row for each sample, and the batch's labels."""
         inputs, labels = self._split(name, batch)
         inputs = inputs if self.device is None else _moved(inputs, self.device)
-        with _refusing_training_mode() if self._watched else nullcontext():
-            keywords = self._keywords(inputs)
-            output = self._function(inputs) if keywords is None else self._function(**keywords)
-        self._watched = False  # the watch is global, so it is kept to the first batch
+        output = self._run(inputs)
         embeddings = _embeddings_in(output, inputs) if self._transform is None else self._transform(output)
         if embeddings is None and self._transform is None:
             found = f"the keys {list(output.keys())}" if hasattr(output, "keys") else "no plain embeddings"
@@ -77,6 +77,21 @@ class Encoder:
             raise InputTypeError(culprit, f" must return a row for each input; got {embeddings!r:.80}")
         return torch.as_tensor(embeddings)[..., None].flatten(1), labels
 
+    def _run(self, inputs: Any) -> Any:
+        keywords, first, self._untried = self._keywords(inputs), self._untried, False
+        try:  # the watch is global, so it is kept to the first batch
+            with _refusing_training_mode() if first and self._module is None else nullcontext():
+                return self._function(inputs) if keywords is None else self._function(**keywords)
+        except (TypeError, AttributeError, KeyError) as error:
+            if first:
+                given = (
+                    f"one {type(inputs).__name__}" if keywords is None else f"the keywords {list(keywords)}"
+                )
+                error.add_note(
+                    f"probe called the encoder with {given}; prepare_batch can give it other inputs"
+                )
+            raise
+
     def _split(self, name: str, batch: Any) -> tuple[Any, Any]:
         if self._prepare is not None:
             if is_pair(batch := self._prepare(batch)):
@@ -88,10 +103,10 @@ class Encoder:
         keys = [key for key in _LABEL_KEYS if key in batch] if isinstance(batch, Mapping) else []
         if len(keys) == 1:
             inputs = {key: value for key, value in batch.items() if key != keys[0]}
-            named = [key for key in inputs if key in self._parameters]
-            if len(inputs) == 1 and not named and not self._takes_any_keyword():
+            named = [key for key in inputs if key in self._named]
+            if len(inputs) == 1 and not named and (self._named or not self._open):
                 return next(iter(inputs.values())), batch[keys[0]]
-            if len(self._parameters) == 1 and named:
+            if named and len(self._named) == 1 and not self._open:
                 inputs = {named[0]: inputs[named[0]]}
             return inputs, batch[keys[0]]
         raise InputTypeError(
@@ -103,19 +118,14 @@ class Encoder:
 
     def _keywords(self, inputs: Any) -> dict[str, Any] | None:
         """A mapping as keyword arguments, if its keys name all that the encoder needs."""
-        parameters = self._parameters
-        if not isinstance(inputs, Mapping) or any(
-            parameter.default is parameter.empty and _is_named(parameter) and name not in inputs
-            for name, parameter in parameters.items()
-        ):
+        if not isinstance(inputs, Mapping):
             return None
-        if self._takes_any_keyword():
+        if any(required and name not in inputs for name, required in self._named.items()):
+            return None
+        if self._open:
             return dict(inputs)
-        named = {key: value for key, value in inputs.items() if key in parameters}
-        return None if not named or (len(parameters) == 1 and len(inputs) > 1) else named
-
-    def _takes_any_keyword(self) -> bool:
-        return any(parameter.kind == parameter.VAR_KEYWORD for parameter in self._parameters.values())
+        named = {key: value for key, value in inputs.items() if key in self._named}
+        return None if not named or (len(self._named) == 1 and len(inputs) > 1) else named
 
 
 def _module_of(function: Any) -> nn.Module | None:
@@ -124,14 +134,15 @@ def _module_of(function: Any) -> nn.Module | None:
     return owner if isinstance(owner, nn.Module) else None
 
 
-def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
+def _parameters(function: Any) -> list[inspect.Parameter]:
     """Those of a function, or of the module inside any wrappers for compiling or parallelism."""
     while isinstance(function, _WRAPPERS) or hasattr(function, "_orig_mod"):
         function = function.module if isinstance(function, _WRAPPERS) else function._orig_mod
     try:
-        return inspect.signature(function.forward if isinstance(function, nn.Module) else function).parameters
+        signature = inspect.signature(function.forward if isinstance(function, nn.Module) else function)
     except (TypeError, ValueError):  # built-in and scripted functions have no signature
-        return {}
+        return []
+    return list(signature.parameters.values())
 
 
 def _is_named(parameter: inspect.Parameter) -> bool:
