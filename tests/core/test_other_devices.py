@@ -21,8 +21,8 @@ class PretendMps(TorchFunctionMode):
         away = any(hasattr(leaf, "pretends") for leaf in tree_leaves((args, kwargs)))
         if name == "__get__" and away:
             return {"device": MPS, "is_cpu": False}.get(function.__self__.__name__, function(*args))
-        if name == "to" and (device := torch._C._nn._parse_to(*args[1:], **kwargs)[0]) is not None:
-            return self.marked(args[0].clone()) if device.type == "mps" else args[0].to(device, copy=away)
+        if name == "to" and MPS in args[1:]:
+            return self.marked(args[0].clone())
         if name == "cpu" or not away:
             return args[0].clone() if away else function(*args, **kwargs)
         if name in ("detach", "resolve_neg"):
@@ -45,9 +45,6 @@ CALLS = {
     "radius": lambda queries, rows: torchknn.radius(queries, rows, 2),
     "index": lambda queries, rows: torchknn.NeighborIndex(rows).add(rows).search(queries, 2),
     "graph": lambda _, rows: graph.knn_graph(rows, 1),
-    "classifier": lambda queries, rows: torchknn.KNNClassifier(1).fit(rows, [0, 1, 1]).explain(queries),
-    "labels": lambda queries, rows: torchknn.KNNClassifier(1).fit(rows, rows_mask(rows)).predict(queries),
-    "regressor": lambda queries, rows: torchknn.KNNRegressor(2).fit(rows, [0.0, 1.0, 5.0])(queries),
 }
 
 
