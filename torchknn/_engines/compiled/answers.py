@@ -1,6 +1,5 @@
 """The Python side of a request: what kernels fill in, and the answer that is made from it."""
 
-import os
 import threading
 from typing import Any
 
@@ -19,7 +18,7 @@ from .lists import FOUND_WORDS, NOTHING, Lists, Results, list_bytes
 from .sorting import Entries, sort, spare_size
 
 _INSERTED_UP_TO = 256
-_INSERTED_IF_FEW_OFFERED = int(os.environ.get("INS", 16))
+_INSERTED_IF_FEW_OFFERED = 16
 _LEAST_BATCH = 64
 _LARGEST_BATCH = 1 << 17
 _LEAST_TIE_ROOM = 24

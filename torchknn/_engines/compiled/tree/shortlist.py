@@ -3,7 +3,6 @@
 Only the upper half of each float64 is kept, sorted, so a whole insertion is a few vector operations.
 """
 
-import os
 from collections.abc import Callable
 
 import numpy as np
@@ -22,7 +21,7 @@ from torchknn._engines.compiled.codegen.simd import (
 )
 from torchknn._engines.compiled.copies import MOST_COPIES
 
-LONGEST = int(os.environ.get("SL", 64))
+LONGEST = 64
 """For a larger k, `kth_of` the rows noted is quicker, from time to time, than keeping a list."""
 
 _WIDTH = 16
