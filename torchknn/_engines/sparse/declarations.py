@@ -1,13 +1,10 @@
 """What the sparse engines support and cost. A `Job` does not say how full the rows are, so it is a guess."""
 
-from torchknn._core.metric import Kind
 from torchknn._engines.declaration import Cost, Declaration, Job
-
-_KINDS = (Kind.EUCLIDEAN, Kind.MANHATTAN, Kind.COSINE, Kind.DOT)
 
 
 def _supported(job: Job) -> bool:
-    return job.sparse and job.metric.kind in _KINDS and job.rows < 2**31
+    return job.sparse and job.metric.takes_sparse and job.rows < 2**31
 
 
 SPARSE = Declaration(
