@@ -7,7 +7,8 @@ from torch import Tensor
 from torchknn._core.metric import Metric
 from torchknn._engines.sampling import CLAMP, Frame, sample_coordinates
 
-AXES = 191
+from .costs import AXES
+
 _SAMPLE = 1536
 _ENOUGH = 0.85
 

@@ -15,8 +15,11 @@ def _cost(job: Job) -> Cost:
 SCREEN = Declaration(
     "screen",
     "compiled.screen.engine:ScreenEngine",
-    lambda job: fits_kernels(job) and job.metric.follows_norm,
+    fits_kernels,
     _cost,
+    masks=True,
+    ties=True,
+    radius=True,
     compiled=True,
     distinct="compiled.copies:distinct_queries",
     device_type="cpu",

@@ -1,7 +1,8 @@
 """The CPU screen engine: a cheap lower bound rules out nearly every row, and survivors are measured.
 
-It starts on the cheapest rung of its ladder, and climbs when measuring the survivors costs more
-than the next rung's sweep would.
+Each query starts on the cheapest rung of the ladder, and climbs when measuring its survivors costs more
+than the next rung's sweep would. A rung is built once such excesses add up to the cost of building it.
+So an odd query costs its own time, and leaves the next one as fast as before.
 """
 
 import math
@@ -12,103 +13,98 @@ import numpy as np
 from torch import Tensor
 
 from torchknn._core.metric import Metric
-from torchknn._engines.compiled.best import Results, list_size
-from torchknn._engines.compiled.copies import searched_rows
-from torchknn._engines.compiled.costs import BETWEEN_PAUSES, measure_nanoseconds
-from torchknn._engines.compiled.measure import Rows
+from torchknn._core.ragged import RaggedLists
+from torchknn._engines.compiled.answers import Nearest, Within
+from torchknn._engines.compiled.copies import Indexed
 from torchknn._engines.interface import Request, Result
-from torchknn._util.threads import Once, even_step, parallel_for
+from torchknn._util.threads import Once, parallel_for
 
-from . import ladder
-from .codes import Codes, encode
-from .products import BAND, PANEL
-from .survivors import Block, Screen, advance, waiting_room
-
-_BLOCK_BYTES = 1 << 18
+from . import ladder, symmetric
+from .costs import coding_nanoseconds, repays_projection
+from .passes import NO_GAPS, Answers, Pass
+from .presence import Presence
+from .state import GAVE_UP, GUESSED_WRONG, PROVED, Scratch, Screen, Visits
 
 
 class ScreenEngine:
     """Any metric, on the CPU."""
 
-    def __init__(self, rows: Tensor, metric: Metric) -> None:
-        self.rows, self.metric = rows, metric
-        self.searched, firsts, _ = searched_rows(rows, metric)
+    def __init__(self, rows: Tensor, metric: Metric, index: Indexed | None = None) -> None:
+        self.rows, self.metric, self.index = rows, metric, index or Indexed(rows, metric)
+        firsts = self.index.firsts
         self.order = firsts.take(_scattered(len(firsts)))
         self.rungs = ladder.rungs(metric, rows.shape[1])
         self._screens = Once[ladder.Rung, Screen | None]()
+        self._credit = dict.fromkeys(self.rungs, len(firsts) * coding_nanoseconds(4 * rows.shape[1]))
+        self._mask = Presence(self.order)
 
     def search(self, queries: Tensor, request: Request) -> Result:
-        k = request.k
-        points, results = Rows.of(queries, self.metric), Results.empty(len(queries), k)
-        # Copies fill the best places in bunches, which makes guesses fail.
-        left, guessing = np.arange(len(queries)), len(self.order) > 0.8 * len(self.rows)
-        while len(left):
-            rung, *above = self._worthwhile(len(left))
-            screen = self._screens.get(rung, self._build)
-            if screen is not None:
-                screen = ladder.with_exact_codes(screen, self.searched.rows, points)
-                left, gave_up = self._pass(screen, rung, above, points, left, guessing, results)
-                if not gave_up:
-                    guessing = False
-                    continue
-            self.rungs = [other for other in self.rungs if other in above or other == self.rungs[-1]]
-            self._screens.forget(rung)
-        return Result(results.found())
+        answers = Nearest(self.index, request, len(queries))
+        self.answer(queries, np.arange(len(queries)), request, answers)
+        return answers.finish()
+
+    def within(self, queries: Tensor, request: Request) -> RaggedLists:
+        answers = Within(self.index, request, len(queries))
+        self.answer(queries, np.arange(len(queries)), request, answers)
+        return answers.finish()
+
+    def answer(self, queries: Tensor, numbers: np.ndarray, request: Request, answers: Answers) -> None:
+        """Fill in the answers of the queries `numbers`."""
+        count, columns = len(self.order), self.rows.shape[1]
+        rungs = self._worthwhile(max(len(numbers), request.expected))
+        for rung, above in zip(rungs, [*rungs[1:], None], strict=True):
+            if (screen := self._screens.get(rung, self._build)) is None:
+                continue
+            extra, credit = math.inf, 0.0
+            if above is not None:
+                extra = count * (above.nanoseconds(columns) - rung.nanoseconds(columns))
+                credit = 0.0 if above in self._screens else self._credit[above]
+            screen = screen._replace(present=self._mask.under(answers.searched))
+            work = Pass(self.index, screen, rung, queries, answers, request.k, extra, credit)
+            among_rows = request.first_row == 0 and len(numbers) == count == len(self.rows)
+            if among_rows and request.allowed is None and symmetric.pays(work, self.rows[0].nbytes):
+                symmetric.sweep_once(work)
+            else:  # copies fill the best places in bunches, which makes guesses fail
+                _sweep_all(work, numbers, guessing=count > 0.8 * len(self.rows) and answers.k > 0)
+            if work.outcomes.any():
+                _sweep_all(work, np.flatnonzero(work.outcomes == GUESSED_WRONG), guessing=False)
+            if above is not None:
+                self._credit[above] -= work.excess * work.measuring
+            numbers = numbers[work.outcomes[numbers] != PROVED]
+            if not len(numbers):
+                return
+            answers.discard(numbers)
 
     def _worthwhile(self, queries: int) -> list[ladder.Rung]:
         """The ladder, without a projection that so few queries would not repay."""
-        rungs, repaid = self.rungs, queries >= 1500 and len(self.order) >= 15_000
+        rungs, repaid = self.rungs, repays_projection(len(self.order), queries)
         return rungs[1:] if rungs[0].projected and not repaid and rungs[0] not in self._screens else rungs
 
     def _build(self, rung: ladder.Rung) -> Screen | None:
-        return ladder.build(rung, self.rows, self.metric, self.searched.rows, self.order)
+        coding = ladder.coding_for(rung, self.rows, self.metric)
+        rows, present = self.index.searched.rows, self._mask.all
+        return None if coding is None else ladder.build(coding, self.metric, rows, self.order, present)
 
-    def _pass(
-        self,
-        screen: Screen,
-        rung: ladder.Rung,
-        above: list[ladder.Rung],
-        points: Rows,
-        numbers: np.ndarray,
-        guessing: bool,
-        results: Results,
-    ) -> tuple[np.ndarray, bool]:
-        """Search for the queries `numbers`. Returns those still unproved, and whether the screen gave up."""
-        count, columns, k = len(self.order), points.columns, results.k
-        measuring = measure_nanoseconds(self.metric, columns)
-        sweeping = rung.nanoseconds(columns)
-        # A query may measure what any screen would leave it, and what the next rung would cost extra.
-        usual = 64 + 3 * k * math.log(2 + count / k)
-        extra = count * (above[0].nanoseconds(columns) - sweeping) / measuring if above else math.inf
-        unproved, gave_up = np.ones(len(numbers), bool), Event()
 
-        def task(start: int, stop: int) -> Iterator[None]:
-            size, first, spent = stop - start, 0, 0.0
-            codes = Codes.empty(screen.coding, size, 1)
-            encode(screen.coding, points, numbers[start:stop], codes, 0, size)
-            block = Block.of(numbers[start:stop], codes, k, guessing)
-            run = max(1, min(64, int(BETWEEN_PAUSES / (size * measuring * PANEL))))
-            while first < count and not gave_up.is_set():
-                last = min(count, first + run * PANEL)
-                # Building the next rung costs about one query's measuring of every row.
-                allowed = count + size * (usual + extra * math.sqrt(last / count))
-                work = advance(screen, self.searched, points, block, first, last, allowed - spent, results)
-                spent += work
-                if spent > allowed:
-                    gave_up.set()
-                    return
-                taken = size * (last - first) * sweeping + work * measuring
-                first, run = last, max(1, int(run * min(4, BETWEEN_PAUSES / taken)))
-                yield
-            if first == count:
-                unproved[start:stop] = block.unproved
+def _sweep_all(work: Pass, numbers: np.ndarray, guessing: bool) -> None:
+    """Take each block of queries through all the rows. If most of a block give up, the rest do not start."""
+    hopeless = Event()
 
-        state = 8 * (list_size(k) + waiting_room(k))
-        most = max(8, min(64, _BLOCK_BYTES // (4 * screen.coding.words * BAND)))
-        most = max(1, min(most, 16 * _BLOCK_BYTES // (state * BAND)))
-        least = min(most, 1 + int(1e5 / (BAND * (count * sweeping + usual * measuring))))
-        parallel_for(task, len(numbers), BAND * even_step(math.ceil(len(numbers) / BAND), least, most))
-        return numbers[unproved], gave_up.is_set()
+    def task(start: int, stop: int) -> Iterator[None]:
+        if hopeless.is_set():
+            return
+        some, size = numbers[start:stop], stop - start
+        block, lists = work.begin(some, work.encode(some), guessing)
+        ranges = np.array([[0, len(work.screen.order), 0, size]])
+        yield from work.visit(
+            block, lists, Visits(ranges, np.arange(size, dtype=np.int32), NO_GAPS), Scratch.of(size)
+        )
+        yield from work.end(block, lists, 0, size)
+        if stop < len(numbers) and 2 * np.count_nonzero(work.outcomes[some] == GAVE_UP) > size:
+            hopeless.set()
+
+    if len(numbers):
+        parallel_for(task, len(numbers), work.step(len(numbers)))
 
 
 def _scattered(count: int) -> np.ndarray:

@@ -7,19 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchknn._core.metric import Metric
+from torchknn._core.metric import Kind, Metric
 from torchknn._engines.compiled.measure import Rows
-from torchknn._engines.sampling import CLAMP, Frame, sample_coordinates
-from torchknn._util.threads import even_step, parallel_for
+from torchknn._engines.sampling import CLAMP, Frame, sample
 
-from .axes import AXES, principal_axes
-from .codes import ERROR, TERMS, Codes, Coding, encode
-from .products import PANEL, Product, available
-from .survivors import Screen
-from .sweep import FLOAT_ERROR, Bound
+from . import whole
+from .axes import principal_axes
+from .bounds import FLOAT_ERROR, Bound
+from .byte_products import PAIRS, ROW_LIMIT
+from .codes import ERROR, Codes, Coding
+from .costs import AXES
+from .encoding import encode_rows
+from .panels import PANEL
+from .products import IN_BYTES, Product, available
+from .state import Screen
 
 _PICOSECONDS = {
-    Product.BYTE_DOT: 2.5,
+    Product.BYTE_DOT: 3 if PAIRS else 2.5,
     Product.BYTE_SUM: 5,
     Product.FLOAT_DOT: 9,
     Product.BYTE_MAX: 9,
@@ -29,7 +33,8 @@ _PICOSECONDS = {
     Product.FLOAT_POWERS: 40,
 }
 _BYTE_COLUMNS = 60_000
-"""Beyond this, a total of bytes could overflow."""
+"""Beyond this, a total of bytes could pass 2^31, or a sum of differences 2^24."""
+_GRID_LIMIT = 127
 
 
 class Rung(NamedTuple):
@@ -46,7 +51,9 @@ class Rung(NamedTuple):
 
 def rungs(metric: Metric, columns: int) -> list[Rung]:
     """The ladder for a metric on this CPU."""
-    if metric.p == 2:
+    if metric.kind == Kind.DOT:
+        products = [Product.BYTE_DOT, Product.FLOAT_DOT]
+    elif metric.p == 2:
         products = [Product.BYTE_DOT, Product.FLOAT_DOT, Product.FLOAT_SQUARES]
     elif metric.p == 1:
         products = [Product.BYTE_SUM, Product.FLOAT_SUM]
@@ -55,53 +62,36 @@ def rungs(metric: Metric, columns: int) -> list[Rung]:
     else:  # no p-norm is below the largest difference, and for large p it is hardly above
         products = [Product.BYTE_MAX, Product.FLOAT_MAX]
     if columns > _BYTE_COLUMNS:
-        return [Rung(product) for product in products if product.name.startswith("FLOAT")]
+        return [Rung(product) for product in products if product not in IN_BYTES]
     plain = [Rung(product) for product in products if available(product)]
-    return [plain[0]._replace(projected=True), *plain] if metric.p == 2 and columns >= 3 * AXES else plain
+    projects = metric.p == 2 and metric.follows_norm and columns >= 3 * AXES
+    return [plain[0]._replace(projected=True), *plain] if projects else plain
 
 
-def build(rung: Rung, rows: Tensor, metric: Metric, points: Rows, order: np.ndarray) -> Screen | None:
-    """The rows `order` coded for a rung; None if it would not pay."""
-    coding = _coding(rung, rows, metric)
-    if coding is None:
-        return None
-    codes = Codes.empty(coding, len(order), PANEL)
-    panels = even_step(math.ceil(len(order) / PANEL), 1 + 2048 // coding.width, 1 + 32768 // coding.width)
-    parallel_for(
-        lambda start, stop: encode(coding, points, order, codes, start, stop), len(order), panels * PANEL
-    )
-    return Screen(coding, _bound(rung.product, coding, codes, metric), codes, order)
-
-
-def _coding(rung: Rung, rows: Tensor, metric: Metric) -> Coding | None:
-    if rung.product in (Product.BYTE_SUM, Product.BYTE_MAX):
-        values = sample_coordinates(rows, metric, 512)
-        low, high = values.min(0), values.max(0)
-        extent = max(float((high - low).max()), 1e-290)
-        if extent <= 255 and (values == values.round()).all():  # whole numbers fall on the grid exactly
-            return Coding.of(rung.product, np.floor((low + high) / 2) + 0.5, 1.0, 127.5)
-        return Coding.of(rung.product, (low + high) / 2, 255 / extent, 127.5)
-    if rung.product == Product.FLOAT_POWERS:
-        return Coding.of(rung.product, *Frame.of(rows, metric), 2.0**12)
+def coding_for(rung: Rung, rows: Tensor, metric: Metric) -> Coding | None:
+    """How a rung codes these rows; None if it would not pay."""
+    product, inner = rung.product, metric.kind == Kind.DOT
+    if product >= Product.BYTE_SUM:
+        return _grid(product, rows, metric)
+    if product == Product.FLOAT_POWERS:
+        return Coding.of(product, *Frame.of(rows, metric), 2.0**12)
+    if rung == Rung(Product.BYTE_DOT) and metric.kind in whole.KINDS:
+        centre = _whole_centre(sample(rows, 128), ROW_LIMIT, centred=metric.kind == Kind.EUCLIDEAN)
+        if centre is not None:
+            return Coding.of(product, centre, 1.0, CLAMP, whole=ROW_LIMIT, inner=inner)
     # Differences of float32 values lose nothing to a large offset, and would lose something to centring.
-    centred = rung.product <= Product.FLOAT_DOT or rows.dtype == torch.float64 or metric.unit_length
+    centred = product <= Product.FLOAT_DOT or rows.dtype == torch.float64 or metric.unit_length
     frame = Frame.of(rows, metric, centred=centred)
     axes = principal_axes(rows, metric, frame) if rung.projected else None
-    return None if rung.projected and axes is None else Coding.of(rung.product, *frame, CLAMP, axes)
-
-
-def _bound(product: Product, coding: Coding, codes: Codes, metric: Metric) -> Bound:
-    if product <= Product.FLOAT_DOT:
-        return Bound(2.0, coding.gain, 0.0, 1.0)
-    if product >= Product.BYTE_SUM:
-        return Bound(1.0, coding.gain, float(codes.terms.reshape(-1, TERMS, PANEL)[:, ERROR].max()), 1.0)
-    if product == Product.FLOAT_POWERS:
-        return Bound(metric.p, coding.gain, 2.0**-120, 0.0)
-    if product == Product.FLOAT_SQUARES:
-        return Bound(2.0, coding.gain, 2.0**-50, FLOAT_ERROR * math.sqrt(coding.width))
-    return Bound(
-        1.0, coding.gain, 2.0**-50, FLOAT_ERROR * (coding.width if product == Product.FLOAT_SUM else 1)
+    return (
+        None if rung.projected and axes is None else Coding.of(product, *frame, CLAMP, inner=inner, axes=axes)
     )
+
+
+def build(coding: Coding, metric: Metric, rows: Rows, order: np.ndarray, present: np.ndarray) -> Screen:
+    """The rows `order`, coded."""
+    codes = encode_rows(coding, rows, order)
+    return Screen(coding, _bound(coding, codes, metric), codes, order, present)
 
 
 def with_exact_codes(screen: Screen, rows: Rows, queries: Rows) -> Screen:
@@ -112,3 +102,41 @@ def with_exact_codes(screen: Screen, rows: Rows, queries: Rows) -> Screen:
         and not rows.cosine
     )
     return screen._replace(bound=screen.bound._replace(error_share=0.0)) if exact else screen
+
+
+def _grid(product: Product, rows: Tensor, metric: Metric) -> Coding:
+    values = sample(rows, 512)
+    if (centre := _whole_centre(values, _GRID_LIMIT, centred=True)) is not None:
+        return Coding.of(product, centre, 1.0, _GRID_LIMIT, whole=_GRID_LIMIT * (metric.kind in whole.KINDS))
+    low, high = _ends(values)
+    extent = max(float((high - low).max()), 1e-290)
+    return Coding.of(product, (low + high) / 2, 2 * _GRID_LIMIT / extent, _GRID_LIMIT)
+
+
+def _whole_centre(values: np.ndarray, limit: int, *, centred: bool) -> np.ndarray | None:
+    """A whole centre that puts a sample of whole numbers from -limit - 1 to limit; None if there is none."""
+    if values.dtype.kind == "f" and not all((part == np.rint(part)).all() for part in (values[0], values)):
+        return None
+    low, high = _ends(values)
+    centre = np.ceil(low / 2 + high / 2) * centred
+    return centre if (high - centre).max() <= limit and (centre - low).max() <= limit + 1 else None
+
+
+def _ends(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return values.min(0).astype(np.float64), values.max(0).astype(np.float64)
+
+
+def _bound(coding: Coding, codes: Codes, metric: Metric) -> Bound:
+    product = coding.product
+    if coding.inner:  # a measured product and a query's shift are each off by a share of |q| |centre|
+        centre = float(np.abs(coding.centre * coding.gain).sum())
+        return Bound(1.0, centre * (coding.width + 64) * 2.0**-50, 1.0)
+    if product <= Product.FLOAT_DOT:
+        return Bound(2.0, 0.0, 1.0)
+    if product >= Product.BYTE_SUM:
+        return Bound(1.0, float(codes.term(ERROR).max()), 1.0)
+    if product == Product.FLOAT_POWERS:
+        return Bound(metric.p, 2.0**-120, 0.0)
+    if product == Product.FLOAT_SQUARES:
+        return Bound(2.0, 2.0**-50, FLOAT_ERROR * math.sqrt(coding.width))
+    return Bound(1.0, 2.0**-50, FLOAT_ERROR * (coding.width if product == Product.FLOAT_SUM else 1))

@@ -1,0 +1,126 @@
+"""One pass of some queries over one screen: the Python around the kernels of survivors.py."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchknn._core.metric import Cosine, Kind
+from torchknn._engines.compiled.answers import Nearest, Within
+from torchknn._engines.compiled.copies import Indexed
+from torchknn._engines.compiled.costs import BETWEEN_PAUSES, measure_nanoseconds
+from torchknn._engines.compiled.lists import Lists
+from torchknn._engines.compiled.measure import Rows
+from torchknn._util.threads import even_step
+
+from . import ladder
+from .codes import Codes
+from .encoding import encode_queries
+from .panels import BAND, PANEL
+from .state import GAVE_UP, PROVED, QUEUED, Block, Budget, Scratch, Screen, Visits
+from .survivors import advance, finish, start
+from .whole import measure_lists
+
+Answers = Nearest | Within
+NO_GAPS = np.empty(0, np.float32)
+_BLOCK_BYTES = 1 << 18
+"""A block's codes stay in the second-level cache."""
+
+
+class Pass:
+    """Threads share a pass, each with blocks of its own. `outcomes` says how each query has ended.
+
+    A query gives up once its survivors cost `extra` nanoseconds more than is usual for a list of so many
+    `places`, unless there is `credit` for that, in nanoseconds too.
+    """
+
+    def __init__(
+        self,
+        index: Indexed,
+        screen: Screen,
+        rung: ladder.Rung,
+        queries: Tensor,
+        answers: Answers,
+        places: int,
+        extra: float = math.inf,
+        credit: float = 0.0,
+    ) -> None:
+        self.answers, self.points = answers, Rows.of(queries, index.metric)
+        self.screen = ladder.with_exact_codes(screen, answers.searched.rows, self.points)
+        columns, count, k = queries.shape[1], len(screen.order), answers.k
+        self.measuring, self.sweeping = measure_nanoseconds(index.metric, columns), rung.nanoseconds(columns)
+        # Any screen would leave a query about this many rows to measure.
+        self.usual = 64 + 3 * places * math.log(2 + count / places)
+        costs = extra, credit, self.sweeping, BETWEEN_PAUSES
+        self.budget = Budget(self.usual, *(cost / self.measuring for cost in costs))
+        self.room = 520 + 2 * k if k else 0
+        self.outcomes = np.full(len(queries), GAVE_UP, np.int8)
+        self.pairs = self.work = self.excess = 0.0
+        """The pairs swept and measured so far, and those measured on credit. Threads may miss some."""
+        self._estimates = index.metric.kind == Kind.COSINE
+        self._whole = screen.coding.whole > 0 and (k > 0 or not self._estimates)
+        self._coding, self._coded, self._shifts = screen.coding, self.points, None
+        if screen.coding.inner:
+            self._scale_and_shift(queries)
+
+    def step(self, queries: int) -> int:
+        """How many of so many queries make a block."""
+        most = max(8, min(64, _BLOCK_BYTES // (4 * self._coding.words * BAND)))
+        most = max(1, min(most, 16 * _BLOCK_BYTES // ((self.answers.list_bytes + 8 * self.room) * BAND)))
+        each = len(self.screen.order) * self.sweeping + self.usual * self.measuring
+        return BAND * even_step(math.ceil(queries / BAND), min(most, 1 + int(1e5 / (BAND * each))), most)
+
+    def encode(self, numbers: np.ndarray, *, shared: bool = False) -> Codes:
+        return encode_queries(self._coding, self._coded, numbers, shared=shared)
+
+    def begin(self, numbers: np.ndarray, codes: Codes, guessing: bool) -> tuple[Block, Lists]:
+        """A block of these queries, with empty lists."""
+        block, lists = (
+            Block.of(numbers, codes, guessing, self._whole, self.room),
+            self.answers.lists(len(numbers)),
+        )
+        if self._shifts is not None:
+            block.state["scale"], block.state["shift"] = self._coded.scales[numbers], self._shifts[numbers]
+        start(self.screen, self.answers.searched, block, lists)
+        return block, lists
+
+    def visit(self, block: Block, lists: Lists, visits: Visits, scratch: Scratch) -> Iterator[None]:
+        """Carry out a schedule."""
+        scratch.progress.fill(0)
+        done, pairs, work, excess = False, 0.0, 0.0, 0.0
+        while not done:
+            lists = self.answers.with_room(lists, 2 * len(scratch.active) * PANEL + QUEUED)
+            budget = self.budget._replace(credit=self.budget.credit - self.excess + excess)
+            done = advance(
+                self.screen, self.answers.searched, self.points, block, lists, visits, budget, scratch
+            )
+            before, (*_, pairs, work, excess) = (pairs, work, excess), scratch.progress.item()
+            self.pairs += pairs - before[0]
+            self.work += work - before[1]
+            self.excess += excess - before[2]
+            yield
+
+    def end(self, block: Block, lists: Lists, first: int, stop: int) -> Iterator[None]:
+        """Finish these slots of a block."""
+        searched, results = self.answers.searched, self.answers.results
+        step = 1 + int(self.budget.pause / (self.room + 1))
+        for slot in range(first, stop, step):
+            last = min(stop, slot + step)
+            work = finish(self.screen, searched, self.points, block, lists, slot, last, results)
+            self.work += work
+            yield
+        numbers, outcomes = block.numbers[first:stop], block.state["outcome"][first:stop]
+        self.outcomes[numbers] = outcomes
+        if self._whole and self._estimates:
+            measure_lists(searched, self.points, numbers[outcomes == PROVED], results)
+
+    def _scale_and_shift(self, queries: Tensor) -> None:
+        """For `dot`, code each query at unit length and without the rows' frame: see bounds.py."""
+        coding, unit = self._coding, Rows.of(queries, Cosine())
+        self._coded = unit._replace(scales=np.where(unit.scales > 0, np.minimum(unit.scales, 1e300), 1.0))
+        self._coding = coding._replace(centre=np.zeros_like(coding.centre), gain=1.0)
+        centre = torch.from_numpy(-coding.centre[: unit.columns])
+        parts = queries.split(1 + (1 << 14) // unit.columns)
+        self._shifts = torch.cat([(part * centre).sum(1) for part in parts]).numpy()
