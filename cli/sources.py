@@ -4,10 +4,10 @@ import os
 from pathlib import Path
 from typing import Any
 
-from torchknn._models.saving import is_model
 from torchknn._tables.infer.examples import Examples
 from torchknn._tables.infer.reading import BUILT_IN, read_examples
 from torchknn._tables.io.overwriting import refuse_overwrite
+from torchknn._util.tensor_file import is_tensor_file
 from torchknn._workflows.predictor import Predictor
 
 from . import terminal
@@ -19,7 +19,7 @@ MANY_QUERIES = 100_000  # what a file of unknown length counts as, in choosing t
 
 
 def is_saved_model(data: str) -> bool:
-    return data not in BUILT_IN and data != "-" and os.path.isfile(data) and is_model(data)
+    return data not in BUILT_IN and data != "-" and os.path.isfile(data) and is_tensor_file(data)
 
 
 def examples_from(data: str, columns: Columns) -> Examples:

@@ -3,10 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ._models.classifier import Explanation, KNNClassifier
+from ._models import released_pickles
+from ._models.classifier import KNNClassifier
+from ._models.loading import load
+from ._models.model import Explanation, Votes
 from ._models.probing import probe
 from ._models.regressor import KNNRegressor
-from ._models.saving import load
 from ._models.tuning import Trial, Tuning, tune
 from ._search.functional import knn, radius
 from ._search.index import NeighborIndex
@@ -28,6 +30,7 @@ __all__ = [
     "RadiusNeighbors",
     "Trial",
     "Tuning",
+    "Votes",
     "knn",
     "load",
     "probe",
@@ -38,6 +41,7 @@ __all__ = [
 for _name in __all__:  # a pickle names a class by its module, and must outlive any private one
     if isinstance(_public := globals()[_name], type):
         _public.__module__ = __name__
+released_pickles.install(__name__, globals())
 
 
 def __getattr__(name: str) -> Any:

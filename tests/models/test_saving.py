@@ -69,8 +69,8 @@ def test_files_that_cannot_be_opened(tmp_path):
         (b"height,weight\n1,2\n", "not a torchknn model"),
         (safetensors.torch.save({"w": torch.ones(1)}), "not a torchknn model"),
         (
-            safetensors.torch.save({"w": torch.ones(1)}, {"torchknn": json.dumps({"version": 2})}),
-            "newer format version 2",
+            safetensors.torch.save({"w": torch.ones(1)}, {"torchknn": json.dumps({"version": 3})}),
+            "newer format version 3",
         ),
         (whole.replace(b'"targets"', b'"tergats"'), "damaged"),
     ]:

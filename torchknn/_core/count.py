@@ -67,11 +67,15 @@ class Count(NamedTuple):
             result[start : start + step] = self._shares(slice(start, start + step))
         return result
 
+    def of_every_class(self, some: slice) -> Tensor:
+        """The float64 totals of `some` lists, with a column for each class."""
+        totals = self.totals[some].double()
+        if self.slot_classes is None:
+            return totals
+        return totals.new_zeros((len(totals), self.classes)).scatter_add_(1, self.slot_classes[some], totals)
+
     def _shares(self, some: slice) -> Tensor:
-        totals, listed = self.totals[some].double(), self.listed
-        if self.slot_classes is not None:
-            every = totals.new_zeros((len(totals), self.classes))
-            totals = every.scatter_add_(1, self.slot_classes[some], totals)
+        totals, listed = self.of_every_class(some), self.listed
         if listed is not None and listed.weights is not None:
             whole = tally(torch.zeros_like(listed.slots[some]), listed.weights[some], 1)
         elif self.totals.is_floating_point():

@@ -47,6 +47,12 @@ class Tally(NamedTuple):
         cells = filled if distinct is None else distinct[filled]
         return Tally(sums[filled], cells // span, cells % span + low)
 
+    def to(self, device: torch.device | str) -> "Tally":
+        amounts, owners, slots = self
+        return Tally(
+            amounts.to(device), *(None if part is None else part.to(device) for part in (owners, slots))
+        )
+
     def of_owners(self, kept: Tensor) -> "Tally":
         """The tally of just the owners that are `kept`."""
         if self.owners is None or self.slots is None:

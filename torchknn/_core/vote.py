@@ -91,6 +91,12 @@ class Poll:
             return self.lists.keys.new_zeros(len(self.lists.keys))
         return ((self.tie.rows - self._places) * self._shared)[:, 0]
 
+    def places_by_class(self, classes: int) -> Tensor:
+        """The (lists, classes) places that each class takes, if there are no sample weights."""
+        count = self.count(Weighting(), classes)
+        totals = count.of_every_class(slice(None))
+        return totals if self.tie is None else totals / self._scale
+
     def count(self, weighting: Weighting, classes: int, class_weights: Tensor | None = None) -> Count:
         """The classes' totals. No class that has a neighbour may have a weight of 0."""
         codes, tie, k = self.targets, self.tie, self.targets.shape[1]
@@ -102,7 +108,7 @@ class Poll:
         else:
             slots, width, slot_classes = codes, classes, None
         listed = slots if slots is codes else slots[:, :k]
-        if self.share and self.priors is not None and weights is not None:
+        if self.share and self.priors is not None and weights is not None and self._may_tie:
             order = self._order_of(weights)
             totals = tally(listed.gather(1, order), weights.gather(1, order), width)
         else:
@@ -124,9 +130,8 @@ class Poll:
         weights = torch.ones_like(values[:, 0]) if weights is None else weights
         largest = weights.detach().amax(1, True)
         if tied is not None:
-            largest = torch.maximum(largest, tied.detach()[:, :1] / self._scale)
-        if weighting.weights == "uniform" and self.priors is None:
-            largest = unit_of(largest)
+            with_tie = unit_of(torch.cat([largest, tied[:, :1] / self._scale], 1))
+            largest = torch.where(self._shared, with_tie, largest)
         largest = largest if self.empty is None else largest.masked_fill(self.empty[:, :1], 1.0)
         weights = weights / largest
         total = ordered_sum(self._in_order(values * weights[:, None]))
@@ -194,10 +199,15 @@ class Poll:
         """Whether each place but the first has the key of the one before."""
         return self.lists.keys[:, 1:] == self.lists.keys[:, :-1]
 
+    @property
+    def _may_tie(self) -> bool:
+        """Whether listed rows tie. On a GPU, asking would cost more than going on."""
+        return not self._alike.is_cpu or bool(self._alike.numpy().any())
+
     @cached_property
     def _distances(self) -> Tensor:
         keys, distances, _ = self.lists
-        if not self.share or (self.tie is None and keys.is_cpu and not self._alike.numpy().any()):
+        if not self.share or (self.tie is None and not self._may_tie):
             return distances
         last = keys.new_zeros((len(keys), 1), dtype=torch.bool) if self.tie is None else self._shared
         tied = torch.cat([self._alike, last], 1)
@@ -207,9 +217,12 @@ class Poll:
         )
 
     def _order_of(self, weights: Tensor) -> Tensor:
-        """The order in which to add weights that may differ within a tie: ascending."""
-        values = weights.detach()
-        return torch.from_numpy(values.numpy().argsort(1)) if values.is_cpu else values.argsort(1)
+        """The order in which to add weights that may differ within a tie: by key, and then ascending."""
+        keys, values = self.lists.keys, weights.detach()
+        if keys.is_cpu:
+            return torch.from_numpy(np.lexsort((values.numpy(), keys.numpy())))
+        order = values.argsort(dim=1)
+        return order.gather(1, keys.gather(1, order).argsort(dim=1, stable=True))
 
     def _in_order(self, terms: Tensor) -> Tensor:
         """(lists, sums, k) terms; ascending in the lists that have a tie, whose rows come in no set order."""

@@ -1,67 +1,89 @@
 """`KNNClassifier`: the vote of the k nearest training rows."""
 
 import math
-from collections.abc import Callable, Mapping
-from numbers import Real
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchknn._core import vote
-from torchknn._core.labels import Labels, as_labels, decode, encode, places_among
-from torchknn._core.ranking import NeighborLists
+from torchknn._core.count import NO_CLASS, TIE_BREAKS, Count
+from torchknn._core.frames import check_aligned
+from torchknn._core.labels import Labels, as_label, as_labels, decode, encode, for_users, joined, places_among
+from torchknn._core.metric import Metric
+from torchknn._core.vote import Poll
+from torchknn._core.weighting import Weights
 from torchknn._search.options import Progress
 from torchknn._util.eager import uncompiled
 from torchknn._util.errors import Argument, InputError, InputTypeError
+from torchknn._util.one_thread import cast
 from torchknn._util.options import check_choice
+from torchknn._util.other_devices import from_any_device
 
-from .model import KNNModel, score_weights
+from .class_weights import ClassWeights, check_class_weight, class_weights
+from .examples import score_weights
+from .inquiry import Inquiry
+from .model import Explanation, KNNModel
 from .training_set import TrainingSet
-
-
-class Explanation(NamedTuple):
-    """Predictions with their grounds: the probabilities, and each neighbour's distance, row and label."""
-
-    predictions: Labels
-    probabilities: Tensor
-    distances: Tensor
-    indices: Tensor
-    labels: Labels
 
 
 class KNNClassifier(KNNModel):
     """An exact k-nearest-neighbour classifier. Calling it gives the probabilities.
 
-    Queries are (..., columns). With none, each training row is answered with that row left out.
+    The options are attributes, and all but `scale` and `unscaled` may be set after `fit`.
 
-    >>> model = KNNClassifier(k=3).fit([[0.0], [1.0], [2.0], [9.0]], ["a", "a", "b", "b"])
-    >>> model.predict([[0.5], [8.0]]).tolist()
-    ['a', 'b']
+    Args:
+        k: The places in each vote.
+        p, metric: The distance, as in `knn`.
+        weights: "uniform", "distance" (1/d), "softmax" (exp(-d / `temperature`)), or a function from
+            (queries, k) distances to their weights.
+        temperature: For "softmax".
+        tie_break: A tied vote goes to the "smallest" class, or to the one with the "nearest" neighbour.
+        class_weight: A mapping from label to weight, or "balanced". A class of weight 0 has no neighbours.
+        scale: "standard" or "minmax", to scale each column as the training rows suggest.
+        device: Where the rows are kept and searched; by default, where they are given.
+        ties: With "share", m rows that tie for the last j places each vote with j/m of their weight, so
+            the order of the rows changes no prediction. With "first", the earliest of them take the places.
+        max_distance: Rows beyond this have no vote.
+        outlier_label: The prediction where no row votes. It is needed with a `max_distance`.
+        unscaled: The names or positions of columns that `scale` leaves alone, such as one-hot ones.
+        engine, chunk_size, progress: How searches run, as in `knn`.
+
+    Example:
+        >>> import torchknn
+        >>> model = torchknn.KNNClassifier(k=3).fit([[0.0], [1.0], [2.0], [9.0]], ["a", "a", "b", "b"])
+        >>> model.predict([[0.5], [8.0]]).tolist()
+        ['a', 'b']
     """
 
-    saved_options = (*KNNModel.saved_options, "tie_break", "class_weight")
+    kind = "classifier"
+    saved_options = (*KNNModel.saved_options, "tie_break", "class_weight", "outlier_label")
 
     def __init__(
         self,
         k: int = 5,
         p: float = 2.0,
         metric: str = "minkowski",
-        weights: vote.Weights = "uniform",
+        weights: Weights = "uniform",
         temperature: float = 0.07,
         tie_break: str = "smallest",
         class_weight: Mapping[Any, float] | str | None = None,
         scale: str | None = None,
         device: Any = None,
         *,
+        ties: str = "share",
+        max_distance: float = math.inf,
+        outlier_label: Any = None,
+        unscaled: Any = (),
         engine: str = "auto",
         chunk_size: int | None = None,
         progress: Progress | None = None,
     ) -> None:
-        running: dict[str, Any] = {"engine": engine, "chunk_size": chunk_size, "progress": progress}
-        super().__init__(k, p, metric, weights, temperature, scale, device, **running)
-        self.tie_break, self.class_weight = tie_break, class_weight
+        named: dict[str, Any] = {"ties": ties, "max_distance": max_distance, "unscaled": unscaled}
+        named |= {"engine": engine, "chunk_size": chunk_size, "progress": progress}
+        super().__init__(k, p, metric, weights, temperature, scale, device, **named)
+        self.tie_break, self.class_weight, self.outlier_label = tie_break, class_weight, outlier_label
 
     @property
     def classes_(self) -> Labels:
@@ -72,126 +94,166 @@ class KNNClassifier(KNNModel):
     @property
     def labels_(self) -> Labels:
         """The label of each training row."""
-        return self._fitted().labels_of_rows()
+        data = self._fitted()
+        return decode(data.labels, data.of_live(data.targets))
 
     def forward(self, X: Any) -> Tensor:
         return self.predict_proba(X)
 
+    @from_any_device
     @uncompiled
     def predict(self, X: Any = None) -> Labels:
-        """The winning label of each query: a tensor for numbers, a NumPy array for text."""
-        data = self._fitted()
-        return decode(data.labels, self._winning_codes(data, X))
+        """Find the class with the most votes.
 
+        Args:
+            X: (..., columns) queries. None asks for each training row, with that row left out.
+
+        Returns:
+            (...) labels as `fit` was given them: a tensor for numbers, a NumPy array for text.
+
+        Example:
+            >>> import torchknn
+            >>> model = torchknn.KNNClassifier(k=1, max_distance=2, outlier_label=-1)
+            >>> model.fit([[0.0], [5.0]], [0, 1]).predict([[4.0], [50.0]])
+            tensor([ 1, -1])
+        """
+        inquiry = self._inquiry(X, gradients=False)
+        return decode(self._answers(inquiry.data), self._winners(inquiry))
+
+    @from_any_device
     @uncompiled
     def predict_proba(self, X: Any = None) -> Tensor:
-        """Each class's share of the vote, (..., classes); differentiable in `X` if weighted by distance."""
-        data = self._fitted()
-        ballots = self._ballots(data)
-        return self._answer(
-            data, X, lambda found, dtype: [vote.probabilities(*ballots(found, dtype), dtype)]
-        )[0]
+        """Find each class's share of the vote.
 
-    @uncompiled
-    def explain(self, X: Any = None) -> Explanation:
-        """`predict`, `predict_proba` and `kneighbors` from one search, with the neighbours' labels."""
-        data = self._fitted()
-        ballots = self._ballots(data)
+        Args:
+            X: (..., columns) queries. None asks for each training row, with that row left out.
 
-        def answer(found: NeighborLists, dtype: torch.dtype) -> list[Tensor]:
-            cast = ballots(found, dtype)
-            votes = vote.winners(*cast, self.tie_break), vote.probabilities(*cast, dtype)
-            return [*votes, found.distances.to(dtype), found.rows, cast[0]]
+        Returns:
+            (..., classes), in the order of `classes_`; all 0 where no row votes. They are differentiable
+            in `X`, unless the weights are uniform.
 
-        winners, shares, distances, rows, codes = self._answer(data, X, answer)
-        return Explanation(decode(data.labels, winners), shares, distances, rows, decode(data.labels, codes))
+        Example:
+            >>> import torchknn
+            >>> model = torchknn.KNNClassifier(k=1).fit([[1.0], [1.0], [-1.0], [-1.0]], ["a", "b", "b", "b"])
+            >>> model.predict_proba([[0.0]]).tolist()
+            [[0.25, 0.75]]
+        """
+        inquiry = self._inquiry(X)
+        results = inquiry.results()
+        for chunk, poll in inquiry.polls():
+            results.add(chunk, _count(inquiry, poll).probabilities(inquiry.queries.dtype))
+        return inquiry.shaped(results)[0]
 
     @uncompiled
     def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:
-        """The share of `y` that is predicted rightly. With no arguments, the leave-one-out accuracy."""
-        data = self._fitted()
-        predicted = self._winning_codes(data, X).cpu().numpy()
-        return self._accuracy(
-            data, predicted, data.labels_of_rows() if X is None and y is None else y, sample_weight
-        )
+        """Measure the accuracy. With no arguments, that of leave-one-out.
 
-    def _accuracy(self, data: TrainingSet, predicted: np.ndarray, y: Any, sample_weight: Any) -> float:
+        Args:
+            X: (..., columns) queries.
+            y: (...) true labels. A query with no voter is right if its label is the `outlier_label`.
+            sample_weight: How much each query counts.
+
+        Returns:
+            The share of the queries that are predicted rightly.
+
+        Example:
+            >>> import torchknn
+            >>> torchknn.KNNClassifier(k=1).fit([[0.0], [5.0]], ["a", "b"]).score([[1], [2]], ["a", "b"])
+            0.5
+        """
+        inquiry = self._inquiry(X, gradients=False)
+        return self._accuracy(inquiry.data, self._winners(inquiry).cpu().numpy(), X, y, sample_weight)
+
+    def _accuracy(self, data: TrainingSet, codes: np.ndarray, X: Any, y: Any, sample_weight: Any) -> float:
         assert data.classes is not None
-        if y is None:
-            raise InputTypeError("y must hold the true label of each query; got None")
-        weights = score_weights(sample_weight, predicted.size).numpy()
-        y = y if predicted.ndim == 1 else y.reshape(-1) if hasattr(y, "reshape") else np.ravel(y)
-        truth = places_among(data.classes, as_labels(y, predicted.size))
-        return float(np.average(predicted.ravel() == truth, weights=weights))
+        if y is None and X is not None:
+            raise InputTypeError(Argument("y"), " must hold the true label of each query; got None")
+        check_aligned(X, y=y, sample_weight=sample_weight)
+        weights = score_weights(sample_weight, codes.size).numpy()
+        y = decode(data.labels, data.of_live(data.targets)) if y is None else y
+        y = y if codes.ndim == 1 else y.reshape(-1) if hasattr(y, "reshape") else np.ravel(y)
+        truth, codes = as_labels(y, codes.size), codes.ravel()
+        right = codes == places_among(data.classes, truth)
+        if (abstained := codes == NO_CLASS).any():
+            right[abstained] = places_among(as_labels([self.outlier_label]), truth[abstained]) == 0
+        return float(np.average(right, weights=weights))
 
-    def _winning_codes(self, data: TrainingSet, X: Any) -> Tensor:
-        ballots = self._ballots(data)
-        X = X.detach() if isinstance(X, Tensor) else X
-        return self._answer(
-            data, X, lambda found, dtype: [vote.winners(*ballots(found, dtype), self.tie_break)]
-        )[0]
+    def _winners(self, inquiry: Inquiry) -> Tensor:
+        results = inquiry.results()
+        for chunk, poll in inquiry.polls():
+            results.add(chunk, _count(inquiry, poll).winners(self.tie_break))
+        return self._decided(inquiry, inquiry.shaped(results)[0])
 
-    def _ballots(
-        self, data: TrainingSet
-    ) -> Callable[[NeighborLists, torch.dtype], tuple[Tensor, Tensor | None, int]]:
-        """A function that gives the neighbours' class codes, their weights, and the number of classes."""
-        by_class, classes = self._class_weights(data), data.labels.shape[0]
+    def _explanation(self, inquiry: Inquiry) -> Explanation:
+        results, dtype = inquiry.results(), inquiry.queries.dtype
+        for chunk, poll in inquiry.polls():
+            count = _count(inquiry, poll)
+            codes = poll.targets if poll.empty is None else poll.targets.masked_fill(poll.empty, NO_CLASS)
+            outcome = count.winners(self.tie_break), count.probabilities(dtype)
+            results.add(chunk, *outcome, cast(poll.lists.distances, dtype), inquiry.ids(chunk), codes)
+        winners, shares, distances, ids, codes = inquiry.shaped(results)
+        answers = self._answers(inquiry.data)
+        predictions = decode(answers, self._decided(inquiry, winners))
+        return Explanation(predictions, shares, distances, ids, decode(answers, codes))
 
-        def ballots(found: NeighborLists, dtype: torch.dtype) -> tuple[Tensor, Tensor | None, int]:
-            codes = self._of_neighbors(data.targets, found)
-            priors = () if by_class is None else (by_class[codes],)
-            return codes, self._weights_of(data, found, dtype, *priors), classes
+    def _decided(self, inquiry: Inquiry, winners: Tensor) -> Tensor:
+        if self.outlier_label is None and inquiry.voters.short and bool((winners == NO_CLASS).any()):
+            raise InputError("a row has no other that can vote for it; give an ", Argument("outlier_label"))
+        return winners
 
-        return ballots
-
-    def _class_weights(self, data: TrainingSet) -> Tensor | None:
-        if self.class_weight is None:
-            return None
-        self._check_class_weight()
-        if isinstance(self.class_weight, str):
-            counts = self._class_counts(data).double()
-            return counts.sum() / (counts * len(counts))
+    def _answers(self, data: TrainingSet) -> Labels:
+        """The label of each class code. The `outlier_label` comes last, where `NO_CLASS` points."""
+        if self.outlier_label is None:
+            return data.labels
         assert data.classes is not None
-        classes = data.classes.tolist()
-        # A weight for a class still to come is fine, unless a class also lacks one: that is a misspelling.
-        unknown, unweighted = self.class_weight.keys() - classes, set(classes) - self.class_weight.keys()
-        if unknown and unweighted:
-            found = f"{min(unknown, key=str)!r}, which is not a class"
-            raise InputError(
-                Argument("class_weight"), f" names {found}, and leaves out the class {min(unweighted)!r}"
-            )
-        weights = [float(self.class_weight.get(label, 1.0)) for label in classes]
-        return torch.tensor(weights, dtype=torch.float64, device=data.rows.device)
+        known = data.remembered.get("outlier_label")
+        if known is None or known[0] is not self.outlier_label:
+            labels = for_users(_with_outlier(data.classes, self.outlier_label), data.rows.device)
+            known = data.remembered["outlier_label"] = self.outlier_label, labels
+        return known[1]
 
-    def _class_counts(self, data: TrainingSet) -> Tensor:
-        return data.counts
-
-    def _check_class_weight(self) -> None:
-        if not isinstance(self.class_weight, Mapping):
-            if not isinstance(self.class_weight, str | None) or self.class_weight not in (None, "balanced"):
-                needed = "None, 'balanced' or a mapping from label to weight"
-                raise InputError(Argument("class_weight"), f" must be {needed}; got {self.class_weight!r}")
-            return
-        for label, weight in self.class_weight.items():
-            if not isinstance(label, str | Real | np.bool_):
-                raise InputTypeError(
-                    Argument("class_weight"), f" must have plain numbers or text as its keys; got {label!r}"
-                )
-            if not isinstance(weight, Real) or not 0 <= float(weight) < math.inf:
-                raise InputError(
-                    Argument("class_weight"), f" must be finite and at least 0; got {weight!r} for {label!r}"
-                )
+    def _class_weights(self, data: TrainingSet) -> ClassWeights:
+        return class_weights(self.class_weight, data)
 
     def _check_options(self) -> None:
         super()._check_options()
-        check_choice("tie_break", self.tie_break, vote.TIE_BREAKS)
-        self._check_class_weight()
+        check_class_weight(self.class_weight)
+        if self.outlier_label is not None:
+            as_label("outlier_label", self.outlier_label)
 
-    def _check_fit(self, data: TrainingSet) -> None:
-        super()._check_fit(data)
-        if data.classes is None:
-            raise InputError("the state has no classes: it is a regressor's")
+    def _check_vote(self, metric: Metric) -> None:
+        super()._check_vote(metric)
+        check_choice("tie_break", self.tie_break, TIE_BREAKS)
+        if self.outlier_label is None and self.max_distance != math.inf:
+            raise InputError(
+                Argument("max_distance"),
+                " needs an ",
+                Argument("outlier_label"),
+                ", to predict where no row is near enough",
+            )
+
+    def _ready(self, data: TrainingSet) -> TrainingSet:
+        self._answers(data)
+        return super()._ready(data)
 
     def _targets(self, y: Any, count: int) -> tuple[Tensor, np.ndarray]:
         classes, codes = encode(as_labels(y, count))
         return torch.from_numpy(codes), classes
+
+
+def _count(inquiry: Inquiry, poll: Poll) -> Count:
+    assert inquiry.voters.classes is not None
+    return poll.count(inquiry.weighting, inquiry.voters.classes, inquiry.class_weights)
+
+
+def _with_outlier(classes: np.ndarray, outlier_label: Any) -> np.ndarray:
+    """The classes and then this label, in the classes' own dtype if that holds it."""
+    outlier = as_labels([as_label("outlier_label", outlier_label)])
+    if (outlier.dtype.kind == "O") != (classes.dtype.kind == "O"):
+        kind = "text" if classes.dtype.kind == "O" else "a number"
+        raise InputTypeError(
+            Argument("outlier_label"), f" must be {kind}, as the classes are; got {outlier_label!r}"
+        )
+    with np.errstate(invalid="ignore", over="ignore"):
+        narrowed = outlier.astype(classes.dtype)
+    return joined([classes, narrowed if narrowed.tolist() == outlier.tolist() else outlier])

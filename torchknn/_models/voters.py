@@ -36,6 +36,18 @@ class Followed(NamedTuple):
     queries: Tensor
     rows: Tensor
 
+    def listed(self, chunk: Chunk, voters: "Voters") -> Tensor:
+        """The distances in a chunk's lists, differentiable."""
+        lists = chunk.lists
+        return self.attached(chunk, voters.metric, lists.distances, as_indices(lists.rows, voters.short))
+
+    def attached(
+        self, chunk: Chunk, metric: Metric, distances: Tensor, rows: Tensor, owners: Tensor | None = None
+    ) -> Tensor:
+        """Distances from a chunk's queries, differentiable: see `gradient.attach`."""
+        points = self.queries[chunk.start : chunk.start + len(chunk.lists.rows)]
+        return gradient.attach(distances, rows, points, self.rows, metric.name, metric.p, owners)
+
 
 class Voters:
     """Rows with (rows,) class codes, or with (rows,) or (rows, targets) numbers if `classes` is None.
@@ -124,15 +136,12 @@ class Voters:
 
     def _followed(self, chunk: Chunk, tie: Tie | None, followed: Followed) -> Poll:
         """The poll, with distances that autograd follows: the listed rows', and those of all that tie."""
-        lists = chunk.lists
-        points = followed.queries[chunk.start : chunk.start + len(lists.rows)]
-        between = points, followed.rows, self.metric.name, self.metric.p
         if tie is not None:
             drift, rows = self.tallier.drift(chunk.tied_rows(), tie)
-            distances = gradient.attach(lists.distances[drift.owners, -1], rows, *between, drift.owners)
+            last = chunk.lists.distances[drift.owners, -1]
+            distances = followed.attached(chunk, self.metric, last, rows, drift.owners)
             tie = tie._replace(drift=drift._replace(distances=distances))
-        distances = gradient.attach(lists.distances, as_indices(lists.rows, self.short), *between)
-        return self.poll(lists._replace(distances=distances), tie)
+        return self.poll(chunk.lists._replace(distances=followed.listed(chunk, self)), tie)
 
 
 def balanced(counts: Tensor) -> Tensor:

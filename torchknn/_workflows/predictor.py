@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from torchknn._models.classifier import KNNClassifier
-from torchknn._models.saving import load
+from torchknn._models.loading import load
 from torchknn._tables.infer.examples import Examples
 from torchknn._tables.infer.schema import Feature, Schema, numeric_values
 from torchknn._tables.io.cells import spelt
