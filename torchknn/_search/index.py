@@ -230,6 +230,8 @@ class NeighborIndex:
         return {"header": header, "tensors": tensors, "attributes": attributes}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_searcher" in state:  # pickled at format version 1: see `released_pickles`
+            state = state["_searcher"].index_state(state)
         self.__dict__.update(state["attributes"])
         self._references = References.from_state(state["header"], state["tensors"])
 
