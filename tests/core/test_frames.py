@@ -49,6 +49,17 @@ def test_a_frame_that_was_never_named_meets_a_named_one_by_position():
         knn(pd.DataFrame([[1, 2, 3]]), unnamed, 1)
 
 
+def test_a_list_of_pandas_rows_is_matched_by_name():
+    rows = pd.DataFrame({"a": A, "b": B})
+    listed = [rows.iloc[0], rows.iloc[1, ::-1]]
+    assert knn(listed, rows, 1).distances.tolist() == knn(rows, listed, 1).distances.tolist() == [[0], [0]]
+
+
+def test_a_frame_with_no_rows(frame):
+    assert knn(frame({"a": [], "b": []}), frame({"a": A, "b": B}), 1).indices.shape == (0, 1)
+    assert knn(pd.DataFrame(columns=["a", "b"]), frame({"a": A, "b": B}), 1).indices.shape == (0, 1)
+
+
 def test_a_missing_column_is_named(frame):
     with pytest.raises(ValueError, match=r"lacks the columns \['b'\]"):
         knn(frame({"a": A, "c": B}), frame({"a": A, "b": B}), 1)

@@ -68,7 +68,7 @@ def test_the_columns_of_every_library(column, values):
         ([2**53 + 1, 0.5], "no one 64-bit type"),
         ([2**70, 1], "no one 64-bit type"),
         (list(enum.Enum("Plain", "A B")), r"\.value"),
-        ([[0], [1, 2]], "one number or one text for each row"),
+        ([[0], [1, 2]], "same number of values"),
         (np.array(["2020", "2021"], "datetime64[Y]"), "datetime64"),
         (torch.eye(2), "one label for each row"),
     ],

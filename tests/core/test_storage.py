@@ -8,8 +8,9 @@ import oracle
 import pytest
 import torch
 
-from torchknn import KNNClassifier, NeighborIndex, knn
-from torchknn._core.inputs import as_numbers, as_rows, readable
+from torchknn import KNNClassifier, NeighborIndex, knn, radius
+from torchknn._core import inputs
+from torchknn._core.inputs import as_numbers, as_queries, as_rows, readable
 from torchknn._util.one_thread import cast, take
 
 NARROW = [torch.float16, torch.bfloat16, torch.int8]
@@ -98,3 +99,14 @@ def test_part_of_a_strided_tensor_becomes_readable(dtype):
     assert part.is_contiguous() and torch.equal(part, as_rows("X", strided[1:4]))
     assert torch.equal(take(strided, places), strided[places])
     assert torch.equal(cast(strided, torch.float64), strided.double())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int16])
+def test_many_queries_are_converted_in_parts(dtype, monkeypatch):
+    monkeypatch.setattr(inputs, "_WORTH_LEAVING", 100)
+    queries, rows = values(600, dtype)[::2, 1:], values(40, dtype, 1)[:, 1:]
+    assert as_queries("X", queries, 5)[0].data_ptr() == queries.data_ptr()
+    for scale in (None, "standard"):
+        model = KNNClassifier(3, scale=scale, chunk_size=70).fit(rows, range(40))
+        assert all(map(torch.equal, model.kneighbors(queries), model.kneighbors(queries.float())))
+    assert all(map(torch.equal, radius(queries, rows, 30), radius(queries.float(), rows, 30)))

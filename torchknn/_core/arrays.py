@@ -50,40 +50,34 @@ class Source(NamedTuple):
         return f"column {place}" if label == str(place) else f"column {place} ({label!r})"
 
 
-def real_array(source: Source, data: Any) -> np.ndarray:
-    """`data` as an array of real numbers, none of them rounded on the way."""
-    name, listed = Argument(source.name), isinstance(data, list | tuple)
+def as_array(source: Source, data: Any) -> np.ndarray:
+    """`np.asarray`, but it refuses masked values, whose masks that would drop."""
+    name, kinds = Argument(source.name), set(map(type, data)) if isinstance(data, list | tuple) else ()
     try:
-        array = with_masks(data)
+        has_masks = any(kind.__module__.startswith("numpy.ma") for kind in kinds)
+        array = np.ma.stack(data) if has_masks else np.asanyarray(data)
     except ValueError as error:
         raise InputError(name, f" must have the same number of values in every row: {error}") from None
     except (RuntimeError, TypeError) as error:
-        raise InputTypeError(
-            name, f" cannot be read as numbers ({error}); torch.stack joins tensors"
-        ) from None
-    if type(array) is not np.ndarray:
-        if np.ma.is_masked(array):
-            place = source.place(array, int(np.ma.getmaskarray(array).argmax()))
-            raise InputError(name, f" has a masked value{place}; fill it in, or leave the row out")
-        array = np.asarray(array)
+        raise InputTypeError(name, f" cannot be read ({error}); torch.stack joins tensors") from None
+    if type(array) is not np.ndarray and np.ma.is_masked(array):
+        place = source.place(array, int(np.ma.getmaskarray(array).argmax()))
+        raise InputError(name, f" has a masked value{place}; fill it in, or leave the row out")
+    return np.asarray(array)
+
+
+def real_array(source: Source, data: Any) -> np.ndarray:
+    """`data` as an array of real numbers, none of them rounded on the way."""
+    array = as_array(source, data)
     kind = array.dtype.kind
     if kind == "O":
         return _from_objects(source, array)
     if kind not in "biuf":
-        raise InputTypeError(name, f" must hold real numbers; got {'text' if kind in 'UST' else array.dtype}")
-    if listed and array.dtype == np.float64 and reaches_whole(array):
+        found = "text" if kind in "UST" else array.dtype
+        raise InputTypeError(Argument(source.name), f" must hold real numbers; got {found}")
+    if isinstance(data, list | tuple) and array.dtype == np.float64 and reaches_whole(array):
         _from_objects(source, np.asarray(data, dtype=object))  # NumPy rounds the integers among floats
     return array
-
-
-def with_masks(data: Any) -> np.ndarray:
-    """`np.asanyarray`, which would drop the masks of the masked arrays in a list."""
-    kinds = set(map(type, data)) if isinstance(data, list | tuple) else ()
-    return (
-        np.ma.stack(data)
-        if any(kind.__module__.startswith("numpy.ma") for kind in kinds)
-        else np.asanyarray(data)
-    )
 
 
 def checked(source: Source, array: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:

@@ -21,6 +21,8 @@ def frame_values(name: str, data: Any, stored: Callable[[np.dtype], np.dtype]) -
 
     Columns of several dtypes are joined in `stored(dtype)`, for the dtype that holds them all.
     """
+    if _holds_pandas(data):
+        return Source(name), match_columns(name, data, column_names(data))
     if not hasattr(type(data), "columns"):
         return Source(name), data
     if (values := _plain_values(data, stored)) is not None:
@@ -47,6 +49,8 @@ def frame_values(name: str, data: Any, stored: Callable[[np.dtype], np.dtype]) -
 
 def column_names(data: Any) -> list[str] | None:
     """The names of a frame's columns, or of the values in one of its rows, as text; None for other data."""
+    if _holds_pandas(data):
+        return column_names(data[0])
     if hasattr(data, "iloc"):
         return list(map(str, (data.columns if data.ndim == 2 else data.index).tolist()))
     return None if (frame := _frame("a frame", data)) is None else frame.columns
@@ -54,8 +58,12 @@ def column_names(data: Any) -> list[str] | None:
 
 def match_columns(name: str, data: Any, wanted: list[str] | None) -> Any:
     """Put a frame's columns in the order `wanted`. Data without names is matched by position."""
-    found = None if wanted is None else column_names(data)
-    if wanted is None or found is None or found == wanted:
+    if wanted is None:
+        return data
+    if _holds_pandas(data):
+        return [match_columns(name, item, wanted) for item in data]
+    found = column_names(data)
+    if found is None or found == wanted:
         return data
     unrelated = not set(wanted) & set(found)
     if (_is_unnamed(wanted) and _is_unnamed(found)) or (unrelated and any(map(_is_unnamed, (wanted, found)))):
@@ -161,7 +169,7 @@ def _parts(source: Source, frame: Any) -> Iterator[tuple[list[int], np.ndarray]]
         by_dtype[dtype].append(place)
     names, columns = frame.columns, source.columns or ()
     for dtype, places in by_dtype.items():
-        if dtype.is_temporal() or dtype.is_nested() or dtype in (nw.String, nw.Binary):
+        if dtype.is_temporal() or dtype.is_nested() or (dtype == nw.String and len(frame)):
             found = f"{'text' if dtype == nw.String else dtype} in {source.column(places[0])}"
             raise InputTypeError(Argument(source.name), f" must hold real numbers; got {found}")
         huge = dtype in (nw.Int128, nw.UInt128)
@@ -178,6 +186,11 @@ def _parts(source: Source, frame: Any) -> Iterator[tuple[list[int], np.ndarray]]
             if len(some) < len(names) and (values.dtype.kind != "f" or values.itemsize > 8):
                 checked(part, values, np.dtype(np.float64) if values.itemsize > 8 else None)
             yield some, values
+
+
+def _holds_pandas(data: Any) -> bool:
+    """Whether `data` is a list of pandas rows or frames."""
+    return type(data) in (list, tuple) and len(data) > 0 and hasattr(data[0], "iloc")
 
 
 def _is_unnamed(names: list[str]) -> bool:

@@ -46,8 +46,8 @@ def as_rows(name: str, data: Any, *, copy: bool = False) -> Tensor:
         rows = _sparse(name, data, copy) if is_sparse(data) else _checked(name, data, copy)
     shape = rows.shape
     if len(shape) != 2 or not shape[1]:
-        hint = "; for one feature, use .reshape(-1, 1)" if len(shape) == 1 and shape[0] else ""
-        found = f"shape {tuple(shape)}{hint}"
+        hint = "; use .reshape(-1, 1) for one feature, or .reshape(1, -1) for one row"
+        found = f"shape {tuple(shape)}{hint if len(shape) == 1 and shape[0] else ''}"
         raise InputError(
             Argument(name), f" must be 2-D (rows, columns) with at least one column; got {found}"
         )
@@ -66,7 +66,7 @@ def as_queries(name: str, data: Any, columns: int) -> tuple[Tensor, torch.Size]:
             return points, torch.Size(data.shape[:-1])
         points = _checked(name, data, False, in_place=True)
     shape = points.shape
-    if len(shape) == 2 and shape[1] == columns:
+    if points.ndim == 2 and shape[1] == columns:
         return points, shape[:1]
     check_columns(name, shape, columns)
     return points.reshape(-1, columns), shape[:-1]

@@ -11,7 +11,7 @@ from torch import Tensor
 from torchknn._util.errors import Argument, InputError, InputTypeError
 from torchknn._util.one_thread import take
 
-from .arrays import WHOLE, with_masks
+from .arrays import Source, as_array, reaches_whole
 
 Labels = Tensor | np.ndarray
 """Labels as users get them: a tensor for numbers, a NumPy array for text."""
@@ -59,19 +59,11 @@ def _label_array(name: Argument, y: Any) -> np.ndarray:
     listed = isinstance(y, list | tuple)
     if listed and y and isinstance(y[0], str):
         return np.fromiter(y, object, len(y))
-    try:
-        labels = with_masks(y)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(name, f" must have one number or one text for each row: {error}") from None
-    if type(labels) is not np.ndarray and np.ma.is_masked(labels):
-        row = int(np.ma.getmaskarray(labels).argmax())
-        raise InputError(name, f" has a masked label in row {row}; fill it in, or leave the row out")
+    labels = as_array(Source(name.name), y)
     # From a mixed list, NumPy would make text of the numbers, or round the large whole ones.
-    if listed and (
-        labels.dtype.kind in "US" or (labels.dtype == np.float64 and (abs(labels) >= WHOLE).any())
-    ):
+    if listed and (labels.dtype.kind in "US" or (labels.dtype == np.float64 and reaches_whole(labels))):
         return np.asarray(y, dtype=object)
-    return np.asarray(labels)
+    return labels
 
 
 def _from_objects(name: Argument, labels: np.ndarray) -> np.ndarray:
