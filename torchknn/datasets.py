@@ -12,6 +12,8 @@ import numpy as np
 from ._util.atomic import replacing
 from ._util.errors import InputError
 
+__all__ = ["Dataset", "data_folder", "load_iris", "load_skin"]
+
 SKIN_FILE = "Skin_NonSkin.txt"
 SKIN_URL = "https://archive.ics.uci.edu/static/public/229/skin+segmentation.zip"
 SKIN_SHA256 = "e30c0a845385dcc95a45c45ed263465674a49638e98ef740afd520769c7714a4"

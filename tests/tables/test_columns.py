@@ -219,6 +219,16 @@ def test_a_telling_feature_is_not_the_label_again(tmp_path):
     assert read(tmp_path, content).schema.feature_names == ["finer", "coarser"]
 
 
+def test_ids_and_dates_are_known_by_name_in_any_place(tmp_path):
+    content = table(x=X, order_number=IDS, hits=IDS, day=[45352, 45353] * 6, kind=KINDS)
+    assert "order_number (looks like an id), day (dates)" in read(tmp_path, content).summary
+
+
+def test_odd_spaces_make_no_new_category(tmp_path):
+    content = table(town=["New York", "New\u00a0York", "\u200bNew York"] * 4, label=KINDS)
+    assert read(tmp_path, content).schema.matrix_names == ["town=New York"]
+
+
 def test_a_copy_of_a_measurement_is_left_out(tmp_path):
     values = np.arange(30) / 4
     assert read(tmp_path, table(a=values, b=2 * values, target=values)).schema.feature_names == ["b"]

@@ -287,7 +287,7 @@ def test_parquet_with_an_index_and_gaps(tmp_path):
     assert (matrix(examples), labels(examples)) == (ROWS[:5], SIZES[:5])
 
 
-@pytest.mark.parametrize("y", [SIZES, [7, 7, 7, 10, 10, 10], np.float32([0.1, 0.1, 0.1, 2, 2, 2])])
+@pytest.mark.parametrize("y", [SIZES, [7, 7, 7, *[10**6] * 3], np.float32([0.1, 0.1, 0.1, 2, 2, 2])])
 def test_npz(tmp_path, y):
     np.savez(tmp_path / "arrays.npz", X=np.float32(ROWS), y=y)
     examples = read_examples(tmp_path / "arrays.npz")

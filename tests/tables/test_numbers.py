@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 from tabular import matrix, read, refusal, run, write
 
+from torchknn._tables.io import delimited
+
 VALUES = [850.0, 2400.0, -1638.25, 1234567.5, 0.5]
 
 
@@ -139,3 +141,9 @@ def test_mixed_units_are_refused(tmp_path, cells, fault):
 @pytest.mark.parametrize("cells", [["1st", "2nd", "3rd"], ["2D", "3D"], ["12A", "12B"], ["1-2", "3-4"]])
 def test_codes_that_start_with_a_digit_are_categories(tmp_path, cells):
     assert read(tmp_path, column(cells * 2, ",")).schema.features[0].categories == cells
+
+
+def test_blocks_of_plain_numbers_keep_their_value_beside_a_block_with_thousands(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 500)
+    cells = ["1,125", "0,333251953125"] * 750 + ["1.638,5"]
+    assert numbers(tmp_path, cells, ";") == [1.125, 0.333251953125] * 750 + [1638.5]

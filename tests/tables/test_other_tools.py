@@ -79,8 +79,13 @@ def test_wide_libsvm_is_never_dense(tmp_path):
         read(tmp_path, WIDE, ignore=["2"])
 
 
-def test_times_of_day_are_no_libsvm(tmp_path):
-    assert read(tmp_path, "1,12:30,a\n2,12:30,b\n", label="3").schema.matrix_names[1] == "column 2=12:30"
+def test_libsvm_with_words_for_labels(tmp_path):
+    assert matrix(read(tmp_path, "cat 1:12 2:30\ndog 2:0.5\n")) == [[12, 30], [0, 0.5]]
+
+
+@pytest.mark.parametrize("content", ["1,12:30,a\n2,12:30,b\n", "1 12:30\n2 12:30\n"])
+def test_times_of_day_are_no_libsvm(tmp_path, content):
+    assert read(tmp_path, content, label="1", header=False).schema.matrix_names[0] == "column 2=12:30"
 
 
 @pytest.mark.parametrize(

@@ -25,8 +25,11 @@ def refuse_columns(faults: Sequence[tuple[str | int, Message]]) -> None:
     if len(faults) == 1:
         mend = (". Correct it, or use ", ignore, " to leave the column out, or ", categorical)
         raise InputError(faults[0][1], *mend, " if it holds categories")
-    mend = ("\nCorrect them, or leave them out with ", ignore, ", or name any that hold categories with ")
-    raise InputError(listed_faults([fault for _, fault in faults]), *mend, Argument("categorical"))
+    raise InputError(
+        listed_faults([fault for _, fault in faults]),
+        *("\nCorrect them, or leave them out with ", ignore),
+        *(", or name any that hold categories with ", Argument("categorical")),
+    )
 
 
 def listed_faults(faults: Sequence[Message]) -> Message:

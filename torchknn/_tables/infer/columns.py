@@ -39,18 +39,22 @@ class Column:
         return cls(name, renumbered[places], list(place_of))
 
     @classmethod
-    def joined(cls, pieces: Sequence["Column"]) -> "Column":
-        """Consecutive pieces of a column as one. It holds words if any piece does."""
+    def joined(cls, pieces: Sequence["Column"], decimal: str = ".") -> "Column":
+        """Consecutive pieces as one. If any holds words, the others are spelt with this `decimal` mark."""
         if len(pieces) == 1:
             return pieces[0]
         if all(piece.words is None for piece in pieces):
             return cls(pieces[0].name, np.concatenate([piece.values for piece in pieces]))
-        pieces = [piece.as_words() for piece in pieces]
+        pieces = [piece._spelt(decimal) if piece.words is None else piece for piece in pieces]
         spellings = [np.array(piece.words, dtype=object) for piece in pieces]
         places, words = distinct_texts(np.concatenate(spellings))
         own_places = np.split(places, np.cumsum(list(map(len, spellings)))[:-1])
         values = [piece.mapped(own, -1) for piece, own in zip(pieces, own_places, strict=True)]
         return cls(pieces[0].name, np.concatenate(values), words)
+
+    def _spelt(self, decimal: str) -> "Column":
+        exact = self._of_words(self.name, self.values.astype(np.float64))
+        return Column(self.name, exact.values, [word.replace(".", decimal) for word in exact.words or ()])
 
     @property
     def missing(self) -> np.ndarray:
@@ -86,7 +90,10 @@ class Column:
 
     def as_words(self) -> "Column":
         """The column as its distinct words."""
-        return self._of_words(self.name, self.values) if self.words is None else self
+        if self.words is not None:
+            return self
+        # As float32, a million would be spelt 1e+06; as float64, a stored float32 0.1 would gain digits.
+        return self._spelt(".") if is_whole(self.values) else self._of_words(self.name, self.values)
 
     def as_labels(self) -> "Column":
         """The column as words. Among numbers, `nan` and its like are missing labels rather than a class."""

@@ -14,7 +14,7 @@ from .columns import Column, is_whole
 from .exclusions import is_mostly_empty
 
 _FEW_CLASSES = 20
-_MOST_CANDIDATES = 8
+_MOST_CANDIDATES = 7
 
 
 class Candidate(NamedTuple):
@@ -108,7 +108,7 @@ class _Field:
         # A price is a feature as often as not, so it casts doubt only on a label that does not come last.
         is_rival = is_verdict_name if guess == self.last else is_outcome_name
         rivals = [other.name for other in self.columns.values() if is_rival(other.name)]
-        if rivals and not is_outcome_name(column.name):
+        if rivals and not is_outcome_name(column.name) and (len(self.text) < 2 or self.task == "regress"):
             return f"{rivals[-1]!r} is named like one"
         if self.task == "regress":
             return (
@@ -144,8 +144,7 @@ class _Field:
 
     def candidates(self) -> list[Candidate]:
         """The likeliest columns, and the last."""
-        ranked = sorted(self.columns, key=self._likelihood, reverse=True)
-        likely = [at for at in ranked if any(self._likelihood(at)[:3])][:_MOST_CANDIDATES]
+        likely = sorted(self.columns, key=self._likelihood, reverse=True)[:_MOST_CANDIDATES]
         return [
             Candidate(self.columns[at].name, at, self._description(at))
             for at in dict.fromkeys([*likely, self.last, max(self.columns)])
@@ -158,7 +157,7 @@ class _Field:
         )
         return (
             is_label_name(column.name),
-            is_outcome_name(column.name) and at == self.last,
+            is_verdict_name(column.name) or (is_outcome_name(column.name) and at == self.last),
             suits and not is_mostly_empty(column.missing),
             is_outcome_name(column.name),
             at == self.last,

@@ -134,10 +134,11 @@ class QueryTable:
 
         labels = None
         if self.label is not None:
-            labels = Column.of(self.schema.label, block.cells[self.label]).as_labels()
+            labels = Column.of(self.schema.label, block.cells[self.label])
             if self.schema.task == "regress":
                 labels = numbers(self.label, labels, self.schema.label_unit, _UNLABELLED)
             else:
+                labels = labels.as_labels()
                 record(_UNLABELLED, labels.missing, self.label, labels)
             wanted &= ~troubles[_UNLABELLED]
         columns = []

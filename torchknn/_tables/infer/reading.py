@@ -88,7 +88,7 @@ def _read_columns(
     if not lines:
         hint = (" below its header. If that line is a row, add ", Argument("header", False))
         raise InputError(f"{table.name} has no rows", *(hint if table.has_header else ()))
-    return np.concatenate(lines), {at: Column.joined(pieces.pop(at)) for at in wanted}
+    return np.concatenate(lines), {at: Column.joined(pieces.pop(at), table.notation.decimal) for at in wanted}
 
 
 def read_columns(table, blocks, wanted):  # type: ignore  # TEMPORARY

@@ -13,7 +13,7 @@ _ANYWHERE = re.compile(f"({_TOTALS}):?", re.I)
 # Further along a row, `average` is as likely to be a class.
 _LEADING = re.compile(f"({_TOTALS}|sum|mean|average|mittelwert|moyenne|ergebnis):?", re.I)
 _MOST_ROWS = 10  # of totals and footnotes
-_WINDOW = 1000  # A word that recurs within this many rows of the end is a value.
+_WINDOW = 200  # A word that recurs within this many rows of the end is a value.
 
 
 def mark_totals(
@@ -23,22 +23,29 @@ def mark_totals(
 
     The totals, with any footnotes below them, are added to `table.left_out`.
     """
-    if table.sparse:
-        yield from ((block, len(block.lines)) for block in blocks if len(block.lines))
-        return
-    held = None
+    held: list[Block] = []  # which the window may reach into
     for block in blocks:
-        if held and len(block.lines) < _WINDOW:  # If it is the last, it must have the whole window.
-            block = held.followed_by(block)
-            held, block = block.take(slice(-_WINDOW)), block.take(slice(-_WINDOW, None))
-        if held and len(held.lines):
-            yield held, len(held.lines)
-        held = block
-    if held and len(held.lines):
-        count = _count_totals(held.take(slice(-_WINDOW, None)), values)
-        if count:
-            table.leave_out(f"totals from {table.unit} {held.lines[-count]} on")
-        yield held, len(held.lines) - count
+        held += [block] if len(block.lines) else []
+        while sum(len(later.lines) for later in held[1:]) >= _WINDOW:
+            yield held[0], len(held.pop(0).lines)
+    if not held:
+        return
+    end = _last_rows(held)
+    totals = _count_totals(end, values)
+    if totals:
+        table.leave_out(f"totals from {table.unit} {end.lines[-totals]} on")
+    for block in held:
+        yield block, int(np.searchsorted(block.lines, end.lines[-totals])) if totals else len(block.lines)
+
+
+def _last_rows(blocks: list[Block]) -> Block:
+    ends = [block.take(slice(-_WINDOW, None)) for block in blocks]
+    if len(ends) == 1:
+        return ends[0]
+    cells = [
+        np.concatenate(pieces, dtype=object) for pieces in zip(*(end.cells for end in ends), strict=True)
+    ]
+    return Block(np.concatenate([end.lines for end in ends]), cells, 1).take(slice(-_WINDOW, None))
 
 
 def _count_totals(end: Block, values: Collection[str]) -> int:

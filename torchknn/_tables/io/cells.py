@@ -24,7 +24,7 @@ def all_cleaned(cells: list[str]) -> list[str]:
 
 def folded(word: str) -> str:
     """A word without letter case, spaces and punctuation, for loose comparison."""
-    return re.sub(r"^# |[\s_.-]+", "", unicodedata.normalize("NFKC", word).casefold())
+    return re.sub(r"^# |[\s_.'-]+", "", unicodedata.normalize("NFKC", word).casefold())
 
 
 def spelt(value: object) -> str:

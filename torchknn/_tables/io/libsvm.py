@@ -16,15 +16,16 @@ from .table import Block, Table, rows_at_a_time
 from .text import TextFile
 
 _LINE = re.compile(r"\s*+(?:([^\s:]++)(?!\S))?(?:\s++qid:\d++)?((?:\s*+\d++:[^\s:]++)*+)\s*+", re.A)
-_START = re.compile(r"\s*(?:[-+.,\deE]+\s+)?(?:qid:\d+\s+)?\d+:[-+.\d]")
+_DELIMITED = re.compile(r":\S*[,;|]")
+_TIMES = re.compile(r"[^:]*\d:[0-5]\d(?:\s+\d\d?:[0-5]\d)*\s*")
 _BLOCK_CHARACTERS = 1 << 20
 
 
 def is_libsvm(lines: list[str]) -> bool:
-    """Whether the first line that holds more than a label is in this format."""
-    rows = (line.partition("#")[0] for line in lines)
-    first = next((row for row in rows if not re.fullmatch(r"\s*[-+.\deE]*\s*", row)), "")
-    return bool(_START.match(first) and _LINE.fullmatch(first) and not re.search(r":\S*[,;|]", first))
+    """Whether the first lines with more than a label are in this format, and hold more than times of day."""
+    rows = [row for line in lines[:100] if ":" in (row := line.partition("#")[0]) or len(row.split()) > 1]
+    fits = [":" in row and bool(_LINE.fullmatch(row)) and not _DELIMITED.search(row) for row in rows]
+    return bool(rows) and fits[0] and 2 * sum(fits) >= len(fits) and not all(map(_TIMES.fullmatch, rows))
 
 
 def feature_name(index: int) -> str:

@@ -56,13 +56,6 @@ class Block(NamedTuple):
         entries = None if self.entries is None else self.entries[rows]
         return Block(self.lines[rows], [cells[rows] for cells in self.cells], self.done, entries)
 
-    def followed_by(self, other: "Block") -> "Block":
-        cells = [
-            np.concatenate([first, second], dtype=None if first.dtype == second.dtype else object)
-            for first, second in zip(self.cells, other.cells, strict=True)
-        ]
-        return Block(np.concatenate([self.lines, other.lines]), cells, other.done)
-
 
 @dataclass
 class Table:
