@@ -21,10 +21,16 @@ def _start_pool() -> None:
     _pool = ThreadPoolExecutor(max(64, os.cpu_count() or 1), thread_name_prefix="torchknn")
 
 
+NO_FORK = threading.RLock()
+"""Held while importing or compiling. A fork waits for it, as nobody would release the child's locks."""
+
 _pool: ThreadPoolExecutor
 _start_pool()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start_pool)  # a child inherits the pool but none of its threads
+    os.register_at_fork(
+        before=NO_FORK.acquire, after_in_parent=NO_FORK.release, after_in_child=NO_FORK.release
+    )
 
 
 def parallel_for(task: Task, count: int, step: int) -> None:

@@ -109,16 +109,6 @@ def _or_default(values: Memory, row: Value, default: int) -> Value:
     )
 
 
-def searched_rows(rows: Tensor, metric: Metric) -> tuple[Searched, np.ndarray, np.ndarray | None]:
-    """The rows for kernels, the numbers of those to look at, and how often each occurs if not just once."""
-    if has_many_copies(rows):
-        firsts, places, next_copy = _groups(rows)
-        copies = np.bincount(places)
-    else:
-        firsts, next_copy, copies = np.arange(len(rows)), NO_COPIES, None
-    return Searched(Space.of(metric, rows.shape[1]), Rows.of(rows, metric), next_copy), firsts, copies
-
-
 def distinct_queries(queries: Tensor) -> tuple[Tensor, Tensor | None]:
     """The distinct queries and the place of each query among them; the queries and None if few repeat."""
     if not has_many_copies(queries):

@@ -23,6 +23,11 @@ def insert_nanoseconds(k: int) -> float:
     return 8 + k / 12
 
 
+def tree_columns(columns: int) -> int:
+    """How many columns a tree holds. Where wide rows suit a tree at all, their widest columns bound them."""
+    return columns if columns <= 24 else 16
+
+
 def fits_kernels(job: Job) -> bool:
     """Kernels take dense rows, and count rows and columns in 32 bits."""
     return not job.sparse and job.rows < 2**31 and job.columns < 2**20

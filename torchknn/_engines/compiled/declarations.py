@@ -5,10 +5,9 @@ import math
 from torchknn._core.metric import Kind
 from torchknn._engines.declaration import Cost, Declaration, Job
 
-from .costs import SCAN_STEP, fits_kernels, measure_nanoseconds
+from .costs import SCAN_STEP, fits_kernels, measure_nanoseconds, tree_columns
 
 _ALWAYS_PRUNED_COLUMNS = 4
-_TREE_COLUMNS = 32
 
 
 def _scan_cost(job: Job) -> Cost:
@@ -21,12 +20,14 @@ def _scan_cost(job: Job) -> Cost:
     return Cost(0, 100 + reading + sweeping + measured * (measuring + 15))
 
 
-def _tree_cost(job: Job) -> Cost | None:
-    if job.columns > _TREE_COLUMNS:
-        return None
+def _tree_cost(job: Job) -> Cost:
     always_pruned = job.metric.dimensions(job.columns) <= _ALWAYS_PRUNED_COLUMNS and job.metric.p >= 1
-    query = 150 + job.k * (40 + measure_nanoseconds(job.metric, job.columns) + job.k / 30)
-    return Cost(2e5 + job.rows * (35 + 6 * job.columns), query / job.share, hopeful=not always_pruned)
+    query = 150 + job.k * (25 + measure_nanoseconds(job.metric, job.columns))
+    return Cost(
+        2e5 + job.rows * (35 + 3 * tree_columns(job.columns) + job.columns / 4),
+        query / job.share,
+        hopeful=not always_pruned,
+    )
 
 
 SCAN = Declaration(

@@ -18,6 +18,8 @@ from numba.core import cgutils, types
 from numba.core.caching import FunctionCache, NullCache
 from numba.extending import intrinsic
 
+from torchknn._util.threads import NO_FORK
+
 from . import simd
 from .simd import Memory, Value
 
@@ -35,7 +37,31 @@ def kernel(function: Callable[..., Any]) -> Any:
         dispatcher._cache = _Cache(function)
     except RuntimeError:
         dispatcher._cache = _NoCache()
+    compile_for = dispatcher._compile_for_args
+
+    def compile_without_forks(*arguments: Any) -> Any:
+        with NO_FORK:
+            return compile_for(*arguments)
+
+    dispatcher._compile_for_args = compile_without_forks
     return dispatcher
+
+
+def pinned(dispatcher: Any) -> Callable[..., Any]:
+    """A `kernel` that skips numba's look at its arguments' types, which takes longer than a small search.
+
+    Every call must pass the same types as the first: arrays of the same dtype and rank, and contiguous.
+    """
+    entry = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal entry
+        if entry is None:
+            entry = dispatcher._compile_for_args(*arguments)
+        return entry(*arguments)
+
+    call.__wrapped__ = dispatcher  # type: ignore[attr-defined]
+    return call
 
 
 def part(function: Callable[..., Any]) -> Any:

@@ -275,10 +275,14 @@ class Memory:
                 zeros,
             )
             return call(f"llvm.masked.load.{zeros.suffix}.p0", self.dtype, lanes, *operands)
-        padded = Variable(zeros)
-        with loop(0, count) as lane:
-            padded.memory[lane] = self[lane + offset]
-        return padded.value
+
+        def lane_by_lane() -> Value:
+            padded = Variable(zeros)
+            with loop(0, count) as lane:
+                padded.memory[lane] = self[lane + offset]
+            return padded.value
+
+        return choose((count == lanes, lambda: self.load(offset, lanes)), (None, lane_by_lane))
 
     def prefetch(self, offset: Value | int) -> None:
         """Start to bring that element's cache line in."""

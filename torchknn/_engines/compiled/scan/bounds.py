@@ -1,6 +1,7 @@
 """The scan's bounds: float32 norms of differences, for a block of queries and a chunk of rows.
 
-Rows are turned into panels, column by column, as they are met, so that each lane holds one pair.
+Rows are turned into panels, column by column, as they are met, so that each lane holds one pair. For a
+query or two that would not pay, and the lanes hold the columns of one pair.
 
 Where float32 cannot hold the coordinates, they are shifted by the block's first query, and rounding them then
 moves a difference by under 2^-23 of the query's coordinate, besides a share of its own size. That is the
@@ -8,6 +9,8 @@ query's `error`; `epsilon` covers the share, and the sums. For `dot`, each produ
 of its own size. A bound that overflows is still one, as its limit would have to overflow too.
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,7 +36,10 @@ PANEL = 64 if TILE == 16 else 2 * TILE
 BAND = 4
 _SLAB = 64
 """Columns are taken so many at a time, so that a panel stays in the nearest cache."""
+_STEP = 32
 _TINY = 2.0**-50
+
+Read = Callable[[Value, int, Value], Value]
 
 
 class Scratch(NamedTuple):
@@ -52,15 +58,15 @@ class Scratch(NamedTuple):
 
     @staticmethod
     def of(block: int, chunk: int, columns: int) -> "Scratch":
-        width, stride, padded = columns + -columns % TILE, chunk + 80, block + -block % BAND
+        width, stride, padded = columns + -columns % _STEP, chunk + 80, block + -block % BAND
         return Scratch(
             block,
             chunk,
             width,
             stride,
-            (min(columns, _SLAB) + columns // _SLAB + 16) * 2.0**-22,
+            (min(columns, _SLAB) + columns // _STEP + 16) * 2.0**-23,
             np.empty(2 * chunk + 1, np.int64),
-            np.empty(width + block),
+            np.zeros(width + block),
             aligned(padded * width, np.float32, zeroed=True),
             aligned(_SLAB * (PANEL + TILE), np.float32, zeroed=True),
             aligned((padded + 1) * stride, np.float32, zeroed=True),
@@ -107,45 +113,74 @@ def bound_chunk(
 ) -> tuple[Value, ...]:
     """Write the bounds of the chunk's `count` rows for each of the block's `members`, then 64 NaNs."""
     plain = (rows.itemsize == 4) & ~_is_shifted(norm, rows, queries)
-    with loop(0, count, PANEL) as first, loop(0, norm.columns, _SLAB) as column:
-        columns = (norm.columns - column).minimum(_SLAB)
-        with loop(first, count.minimum(first + PANEL), TILE) as tile:
-            _stage(rows, plain, scratch.rows + tile, count - tile, column, columns, scratch)
-            _turn(scratch.panel + _SLAB * PANEL, scratch.panel + (tile - first), columns)
-        operands = first, column, columns, members, scratch
+
+    def as_stored(row: Value) -> Read:
+        return (rows.data.view(torch.float32) + row * rows.columns).load
+
+    def converted(row: Value) -> Read:
+        read, scale = reader(rows, row), scale_of(rows, row)
+        return lambda column, lanes, count: (
+            read(column, lanes, count) * scale - scratch.centre.load(column, lanes)
+        ).to(torch.float32)
+
+    def by_reader(emit: Callable[[Callable[[Value], Read]], None]) -> None:
+        choose((plain, lambda: emit(as_stored)), (None, lambda: emit(converted)))
+
+    def by_kind(emit: Callable[[Kind], None]) -> None:
         *others, last = Kind.EUCLIDEAN, Kind.MANHATTAN, Kind.CHEBYSHEV, Kind.DOT
-        choose(
-            *((norm.kind == kind, lambda kind=kind: _sweep(kind, *operands)) for kind in others),
-            (None, lambda: _sweep(last, *operands)),
-        )
+        choose(*((norm.kind == kind, partial(emit, kind)) for kind in others), (None, partial(emit, last)))
+
+    def across_rows() -> None:
+        with loop(0, count, PANEL) as first, loop(0, norm.columns, _SLAB) as column:
+            columns = (norm.columns - column).minimum(_SLAB)
+            with loop(first, count.minimum(first + PANEL), TILE) as tile:
+                by_reader(partial(_stage, scratch.rows + tile, count - tile, column, columns, scratch))
+                _turn(scratch.panel + _SLAB * PANEL, scratch.panel + (tile - first), columns)
+            by_kind(partial(_sweep, first, column, columns, members, scratch))
+
+    def along_rows() -> None:
+        by_kind(lambda kind: by_reader(partial(_each_pair, kind, count, norm.columns, members, scratch)))
+
+    # A panel takes about as long to make as six queries take without one, besides adding up their lanes.
+    choose((members * (norm.columns + 64) <= norm.columns * 6 + 32, along_rows), (None, across_rows))
     with loop(0, members) as member:
         scratch.bounds[member * scratch.stride + count] = constant(torch.nan, torch.float32, 64)
     return ()
 
 
+def _each_pair(
+    kind: Kind,
+    count: Value,
+    columns: Value,
+    members: Value,
+    scratch: Any,
+    row_reader: Callable[[Value], Read],
+) -> None:
+    """Bound one pair at a time, with a column in each lane."""
+    epsilon = scratch.epsilon.to(torch.float32)
+    with loop(0, count) as place, loop(0, members) as member:
+        read, point = row_reader(scratch.rows[place]), scratch.points + member * scratch.width
+        total = Variable(constant(0, torch.float32, _STEP))
+        with loop(0, columns, _STEP) as column:
+            values = read(column, _STEP, (columns - column).minimum(_STEP))
+            total.value = _step(kind, total.value, values, point.load(column, _STEP), epsilon)
+        scratch.bounds[member * scratch.stride + place] = _finished(kind, total.value.fold(_joining(kind)))
+
+
 def _stage(
-    rows: Any, plain: Value, numbers: Memory, count: Value, first: Value, columns: Value, scratch: Any
+    numbers: Memory,
+    count: Value,
+    first: Value,
+    columns: Value,
+    scratch: Any,
+    row_reader: Callable[[Value], Read],
 ) -> None:
     """Write some columns of a tile of rows as float32, row after row."""
     staged = scratch.panel + _SLAB * PANEL
-
-    def each_row(load: Any) -> None:
-        with loop(0, count.minimum(TILE)) as place:
-            read = load(numbers[place])
-            with loop(0, columns, TILE) as column:
-                staged[place * _SLAB + column] = read(first + column, (columns - column).minimum(TILE))
-
-    def as_stored(row: Value) -> Any:
-        values = rows.data.view(torch.float32) + row * rows.columns
-        return lambda column, count: values.load(column, TILE, count)
-
-    def shifted(row: Value) -> Any:
-        read, scale = reader(rows, row), scale_of(rows, row)
-        return lambda column, count: (
-            read(column, TILE, count) * scale - scratch.centre.load(column, TILE)
-        ).to(torch.float32)
-
-    choose((plain, lambda: each_row(as_stored)), (None, lambda: each_row(shifted)))
+    with loop(0, count.minimum(TILE)) as place:
+        read = row_reader(numbers[place])
+        with loop(0, columns, TILE) as column:
+            staged[place * _SLAB + column] = read(first + column, TILE, (columns - column).minimum(TILE))
 
 
 def _turn(staged: Memory, panel: Memory, columns: Value) -> None:
@@ -160,7 +195,7 @@ def _turn(staged: Memory, panel: Memory, columns: Value) -> None:
             panel[(column + offset) * PANEL] = vector
 
 
-def _sweep(kind: Kind, first: Value, start: Value, columns: Value, members: Value, scratch: Any) -> None:
+def _sweep(first: Value, start: Value, columns: Value, members: Value, scratch: Any, kind: Kind) -> None:
     """Add the panel's columns, which begin at `start`, to the bounds of its rows."""
     epsilon = scratch.epsilon.to(torch.float32)
     with loop(0, members, BAND) as band:
@@ -173,10 +208,17 @@ def _sweep(kind: Kind, first: Value, start: Value, columns: Value, members: Valu
         for member, total in enumerate(totals):
             bounds = scratch.bounds + ((band + member) * scratch.stride + first)
             with when(start > 0):
-                before = bounds.load(0, PANEL)
-                total.value = total.value.maximum(before) if kind == Kind.CHEBYSHEV else total.value + before
-            overflowed = ~(total.value < torch.inf)
-            bounds[0] = total.value.masked_fill(overflowed, -torch.inf) if kind == Kind.DOT else total.value
+                total.value = _joining(kind)(total.value, bounds.load(0, PANEL))
+            bounds[0] = _finished(kind, total.value)
+
+
+def _joining(kind: Kind) -> Callable[[Value, Value], Value]:
+    return Value.maximum if kind == Kind.CHEBYSHEV else Value.__add__
+
+
+def _finished(kind: Kind, total: Value) -> Value:
+    """A sum of products that overflowed bounds nothing."""
+    return total.where(total < torch.inf, -torch.inf) if kind == Kind.DOT else total
 
 
 def _step(kind: Kind, total: Value, values: Value, own: Value, epsilon: Value) -> Value:

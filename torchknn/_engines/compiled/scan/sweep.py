@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numba import types
 
-from torchknn._engines.compiled.codegen.jit import inline, kernel
+from torchknn._engines.compiled.codegen.jit import inline, kernel, pinned
 from torchknn._engines.compiled.codegen.simd import (
     Memory,
     Value,
@@ -50,6 +50,7 @@ class Seen(NamedTuple):
     order: np.ndarray  # the row at each position; empty if it is the position
 
 
+@pinned
 @kernel
 def sweep(
     norm: Norm,

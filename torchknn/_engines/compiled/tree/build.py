@@ -20,6 +20,7 @@ SIZE_BITS = 6
 class Tree(NamedTuple):
     """Node 0 is the root."""
 
+    columns: np.ndarray  # those that it holds
     order: np.ndarray  # the row at each position
     points: np.ndarray  # float64 coordinates by position, column after column, `stride` apart
     stride: int
@@ -28,31 +29,32 @@ class Tree(NamedTuple):
     depth: int
 
 
-def build(rows: Rows, columns: int, which: np.ndarray, grid: Grid) -> Tree:
-    """The tree of the first `columns` of the rows numbered `which`."""
+def build(rows: Rows, held: np.ndarray, which: np.ndarray, grid: Grid) -> Tree:
+    """The tree of the columns `held` of the rows numbered `which`."""
     order, keys = grid.sort(rows, which)
-    count = len(order)
+    count, columns = len(order), len(held)
     stride = count + LEAF  # a leaf is loaded whole, whatever its size
     points = np.empty(columns * stride)
     points.reshape(columns, stride)[:, count:] = 0
     step = even_step(count, 1 << 14, 1 << 20)
-    parallel_for(lambda start, stop: _gather(rows, order, start, stop, points, stride), count, step)
+    parallel_for(lambda start, stop: _gather(rows, held, order, start, stop, points, stride), count, step)
     most = count // (FAN - 1) + count // LEAF + 2  # full nodes, and those of leaves alone; few are touched
     links, spans = np.empty(most * FAN, np.int64), np.empty((most, 3), np.int64)
     nodes = _split(keys, order, points, stride, links, spans, np.empty(FAN + 1, np.int64))
     boxes = aligned(nodes * columns * 2 * FAN, np.float64)
-    tree = Tree(order, points, stride, links[: nodes * FAN].copy(), boxes, int(spans[nodes - 1, 2]) + 1)
+    tree = Tree(held, order, points, stride, links[: nodes * FAN].copy(), boxes, int(spans[nodes - 1, 2]) + 1)
     _fit_boxes(tree, columns)
     return tree
 
 
 @kernel
-def _gather(rows: Rows, order: np.ndarray, start: int, stop: int, points: np.ndarray, stride: int) -> None:
-    columns = len(points) // stride
+def _gather(
+    rows: Rows, held: np.ndarray, order: np.ndarray, start: int, stop: int, points: np.ndarray, stride: int
+) -> None:
     for position in range(start, stop):
         prefetch(rows, order[min(position + 16, stop - 1)])
-        for column in range(columns):
-            points[column * stride + position] = coordinate(rows, order[position], column)
+        for column in range(len(held)):
+            points[column * stride + position] = coordinate(rows, order[position], held[column])
 
 
 @kernel

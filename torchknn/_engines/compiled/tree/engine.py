@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torchknn._core.metric import Metric
 from torchknn._core.ragged import RaggedLists
 from torchknn._engines.compiled.answers import Nearest, Within
 from torchknn._engines.compiled.copies import Indexed
+from torchknn._engines.compiled.costs import tree_columns
 from torchknn._engines.compiled.lists import NOTHING, Lists
 from torchknn._engines.compiled.measure import Rows
 from torchknn._engines.compiled.norm import Norm
 from torchknn._engines.compiled.pool import Pool
 from torchknn._engines.interface import Request, Result
+from torchknn._engines.sampling import sample
 from torchknn._util.threads import even_step, parallel_for
 
 from .build import build
@@ -23,6 +26,7 @@ from .morton import Grid
 from .walk import Scratch, walk
 
 _SORTED_FROM = 256
+_SAMPLES = 256, 2048
 
 
 def _working_arrays(depth: int, columns: int, k: int, *settings: Any) -> tuple[Scratch, Lists]:
@@ -36,12 +40,13 @@ class TreeEngine:
     """Any metric that follows a norm, on the CPU."""
 
     def __init__(self, rows: Tensor, metric: Metric) -> None:
-        self.metric, self.index, self.norm = metric, Indexed(rows, metric), Norm.of(metric, rows.shape[1])
+        self.metric, self.index, norm = metric, Indexed(rows, metric), Norm.of(metric, rows.shape[1])
+        self.grid, held = Grid.of(rows, metric, tree_columns(norm.columns))
         points = self.index.searched.rows
-        if points.cosine and not points.scales.all():  # a zero row is farther than its bound says
-            self.norm = self.norm._replace(leeway=math.inf)
-        self.grid = Grid.of(rows, metric)
-        self.tree = build(points, self.norm.columns, self.index.firsts, self.grid)
+        self.tree = build(points, held, self.index.firsts, self.grid)
+        # With columns left out, or a zero row under cosine, a row may be far beyond its bound.
+        loose = len(held) < norm.columns or (points.cosine and not points.scales.all())
+        self.norm = norm._replace(columns=len(held), leeway=math.inf) if loose else norm
 
     def search(self, queries: Tensor, request: Request) -> Result:
         answers = Nearest(self.index, request, queries.shape[0], selective=True)
@@ -55,12 +60,15 @@ class TreeEngine:
 
     def try_out(self, queries: Tensor, request: Request, rival: float) -> float:
         for size in (2, 16):
-            some = queries[:: math.ceil(len(queries) / size)].contiguous()
-            answers = Nearest(self.index, request, len(some), selective=True)
-            cost = self._walk(some, answers, request.k) / len(some)
+            cost = self.cost_of(queries[:: math.ceil(len(queries) / size)].contiguous(), request)
             if cost > 4 * rival:
                 break
         return cost
+
+    def cost_of(self, queries: Tensor, request: Request) -> float:
+        """What one of these queries takes on average."""
+        answers = Nearest(self.index, request, len(queries), selective=True)
+        return self._walk(queries, answers, request.k) / len(queries)
 
     def _walk(self, queries: Tensor, answers: Nearest | Within, found: int) -> float:
         """Answer queries that each find about so many rows. Returns the cost, in the units of `costs`."""
@@ -83,3 +91,13 @@ class TreeEngine:
         least = 1 + 4096 // (found + 16)
         parallel_for(task, total, total if total <= least else even_step(total, least, 16 * least))
         return sum(spent)
+
+
+def forecast(rows: Tensor, metric: Metric, queries: Tensor, request: Request) -> float:
+    """The `Cost.query` of a tree that is yet to be built, from how it grows between trees of two samples."""
+    some, asked = queries[:: math.ceil(len(queries) / 8)].contiguous(), Request(min(request.k, 4))
+    few, more = (
+        TreeEngine(torch.from_numpy(sample(rows, size)), metric).cost_of(some, asked) for size in _SAMPLES
+    )
+    growth = math.log(max(more / few, 1), _SAMPLES[1] / _SAMPLES[0])
+    return more * max(1, len(rows) / _SAMPLES[1]) ** min(growth, 1) * math.sqrt(request.k / asked.k)

@@ -26,13 +26,17 @@ class Grid(NamedTuple):
     bits: int
 
     @staticmethod
-    def of(rows: Tensor, metric: Metric) -> "Grid":
+    def of(rows: Tensor, metric: Metric, most: int) -> tuple["Grid", np.ndarray]:
+        """The grid on the `most` widest columns, and their numbers."""
         values = np.sort(sample_coordinates(rows, metric, min(512, 100 + len(rows) // 64)), axis=0)
         trim = len(values) // 100  # outliers land in the edge cells, and cannot flatten the others' keys
         low, high = values[trim], values[len(values) - 1 - trim]
         low, extent = low - (high - low) * 0.5, np.maximum((high - low) * 2, 1e-290)
         bits = min(len(rows).bit_length() + 16, 63 - len(rows).bit_length())
-        sides = [(-side, column, 0) for column, side in enumerate(extent.tolist())]
+        widest = np.sort(np.argsort(-extent[: metric.dimensions(len(extent))])[:most])
+        sides = [
+            (-side, column, 0) for column, side in zip(widest.tolist(), extent[widest].tolist(), strict=True)
+        ]
         heapq.heapify(sides)
         halved: list[int] = []
         while sides and len(halved) < bits:
@@ -43,7 +47,7 @@ class Grid(NamedTuple):
         columns = np.array(sorted(set(halved)))
         tables = np.empty((len(columns), 2, 1 << _TABLE_BITS), np.int64)
         _fill_tables(np.array(halved), columns, tables)
-        return Grid(columns, low[columns], (1 << _COLUMN_BITS) / extent[columns], tables, len(halved))
+        return Grid(columns, low[columns], (1 << _COLUMN_BITS) / extent[columns], tables, len(halved)), widest
 
     def sort(self, rows: Rows, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The ascending row numbers `which` in the order of their keys, and those keys."""

@@ -15,7 +15,7 @@ from numba import types
 
 from torchknn._core.metric import Kind
 from torchknn._core.ranking import EMPTY_SLOT
-from torchknn._engines.compiled.codegen.jit import aligned, inline, kernel, lowest_bit
+from torchknn._engines.compiled.codegen.jit import aligned, inline, kernel, lowest_bit, pinned
 from torchknn._engines.compiled.codegen.simd import Value, Variable, choose, constant, first_lanes, loop
 from torchknn._engines.compiled.copies import Searched, weight
 from torchknn._engines.compiled.costs import BETWEEN_PAUSES, TREE_STEP
@@ -123,6 +123,7 @@ def _leaf_rows(tree: Any, norm: Any, link: Value, scratch: Any, limit: Value) ->
     return ((norms <= limit) & first_lanes(link & ((1 << SIZE_BITS) - 1), LEAF)).bitmask()
 
 
+@pinned
 @kernel
 def walk(
     tree: Tree,
@@ -152,7 +153,7 @@ def walk(
                 prefetch(queries, order[min(start + 2, stop - 1)])
                 prefetch_results(lists, results, query)
             for column in range(norm.columns):
-                scratch.point[column] = coordinate(queries, query, column)
+                scratch.point[column] = coordinate(queries, query, tree.columns[column])
             clear(lists, 0)
             shortlist.clear(scratch.shortlist, k if shortlisted else 0)
             frame = 0
