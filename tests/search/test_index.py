@@ -6,6 +6,7 @@ import sys
 
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 import torch
 
@@ -69,6 +70,7 @@ def test_removed_rows_give_their_space_back():
         (lambda index: index.remove([10, 14]), "ids has 14, which no row has"),
         (lambda index: index.remove([10, 10]), "ids must be distinct; got 10"),
         (lambda index: index.remove([1.5]), "ids must hold whole numbers"),
+        (lambda index: index.remove(np.ma.masked_equal([10, 11], 11)), "ids has a masked value"),
         (lambda index: index.remove([True]), "ids must hold whole numbers"),
         (lambda index: index.add([[1.0], [2.0]], ids=[20, 11]), "ids has 11, which is already in use"),
         (lambda index: index.add([[1.0]], ids=[-1]), "ids must be at least 0"),
@@ -84,6 +86,19 @@ def test_a_failed_change_leaves_the_index_as_it_was(change, message):
     with pytest.raises((ValueError, TypeError), match=message):
         change(index)
     assert index.add([[1.0]]).search([1.0], 5).indices.tolist() == [10, 11, 12, 13, 15]
+
+
+def test_an_empty_index_takes_the_names_and_the_dtype_of_its_first_rows():
+    frame = pd.DataFrame({"a": [0, 9], "b": [9, 0]}, dtype=np.float16)
+    index = NeighborIndex(np.zeros((0, 2))).add(frame)
+    found = index.search(frame[["b", "a"]], torch.tensor(1))
+    assert found.indices.tolist() == [[0], [1]] and found.distances.dtype == torch.float32
+    assert repr(index) == "<NeighborIndex of 2 x 2, p=2, on cpu>"
+
+
+def test_default_ids_never_wrap_around():
+    with pytest.raises(ValueError, match="ids must be given"):
+        NeighborIndex([[0.0]], ids=[2**63 - 1]).add([[1.0]])
 
 
 def test_an_empty_index_takes_groups_with_its_first_rows():

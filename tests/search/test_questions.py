@@ -11,7 +11,7 @@ import torch
 import torchknn
 from torchknn._core.metric import Metric
 from torchknn._engines.interface import Request
-from torchknn._search import radius as radius_search
+from torchknn._search import room
 from torchknn._search.chunks import in_pieces
 from torchknn._search.options import SearchOptions
 from torchknn._search.part import Part
@@ -193,12 +193,14 @@ def test_a_large_radius_search_is_sampled_and_chunked():
 
 
 def test_a_result_too_large_is_refused_early_with_its_size(monkeypatch):
-    monkeypatch.setattr(radius_search, "_free_bytes", lambda device: 1 << 30)
+    monkeypatch.setattr(room, "_free_bytes", lambda device: 1 << 30)
     calls, rows = [], np.random.default_rng(0).random((20_000, 2))
     with pytest.raises(
-        MemoryError, match=r"r is 9, which finds about 400,000,000 neighbours. They need 11.9 GiB"
+        MemoryError, match=r"r is 9, which gives about 400,000,000 neighbours. They need 11.9 GiB"
     ):
         torchknn.radius(rows, rows, 9, progress=lambda *call: calls.append(call))
+    with pytest.raises(MemoryError, match="k is 1e"):
+        torchknn.knn(rows, rows, 10**12, max_distance=1)
     assert not calls
 
 

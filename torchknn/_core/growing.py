@@ -74,7 +74,7 @@ class Growing:
             tail = Growing(more[:0]).extended(more)
             return Growing(Stacked(values, tail.values), tail._take_room())
         old, new, store = len(values), len(values) + len(more), self._take_room()
-        dtype = _holding(values, more)
+        dtype = _holding(values, more) if old else more.dtype
         with torch.inference_mode(False):  # an inference tensor could not be written to later
             if store is None or new > len(store) or dtype != store.dtype:
                 store = values.new_empty((max(new, old * 3 // 2), *more.shape[1:]), dtype=dtype)

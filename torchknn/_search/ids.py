@@ -1,16 +1,19 @@
 """The numbers by which callers know their rows."""
 
+from collections.abc import Iterator, Set
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
+from torchknn._core import arrays
+from torchknn._core.arrays import Source
 from torchknn._util.errors import Argument, InputError, InputTypeError
 
 
 def as_integers(name: str, values: Any, count: int | None = None, unit: str = "rows") -> np.ndarray:
     """An int64 copy of `count` whole numbers; with no `count`, of any number of them, or of a single one."""
-    values = list(values) if isinstance(values, set | frozenset) else values
+    values = list(values) if isinstance(values, Set | Iterator) else values
     array = as_array(name, values)
     if array.dtype.kind not in "iu" and array.size:
         raise InputTypeError(
@@ -25,10 +28,7 @@ def as_integers(name: str, values: Any, count: int | None = None, unit: str = "r
 
 
 def as_array(name: str, values: Any) -> np.ndarray:
-    try:
-        return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
-    except (TypeError, ValueError) as error:
-        raise InputTypeError(Argument(name), f" cannot be read as an array: {error}") from None
+    return values.numpy(force=True) if isinstance(values, Tensor) else arrays.as_array(Source(name), values)
 
 
 def as_ids(ids: Any, count: int | None = None) -> np.ndarray:

@@ -60,6 +60,11 @@ class NeighborIndex:
     def __len__(self) -> int:
         return len(self._references.rows)
 
+    def __repr__(self) -> str:
+        rows, metric = self._references[:2]
+        distance = f"p={metric.p:g}" if metric.name == "minkowski" else metric.name
+        return f"<NeighborIndex of {len(rows):,} x {rows.rows.shape[1]:,}, {distance}, on {rows.device}>"
+
     @uncompiled
     @from_any_device
     def search(

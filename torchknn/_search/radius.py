@@ -9,22 +9,15 @@ from torch import Tensor
 
 from torchknn._core.ragged import RaggedLists
 from torchknn._engines.interface import Request
-from torchknn._util.devices import free_bytes
-from torchknn._util.errors import Argument, InputError
 
 from .groups import Groups
 from .options import SearchOptions
 from .part import Task
+from .room import SMALL_RESULT, check_room
 from .searcher import Own, Searcher
 
-_SMALL_RESULT = 1 << 22
-"""So many neighbours fit anywhere."""
-_NEIGHBOR_BYTES = 32  # a row and a distance, held twice while the chunks are joined
+NEIGHBOR_BYTES = 32  # a row and a distance, held twice while the chunks are joined
 _FIRST_GUESS = 32
-
-
-class ResultTooLarge(InputError, MemoryError):
-    """A radius finds more neighbours than memory holds."""
 
 
 def within(
@@ -41,10 +34,10 @@ def within(
         yield RaggedLists.empty(0, searcher.device)
         return
     task, mean = Task(request._replace(k=_FIRST_GUESS), options.engine, total), float(count)
-    if total * count > _SMALL_RESULT and total > 8:
+    if total * count > SMALL_RESULT and total > 8:
         counts = _sampled_counts(searcher, queries, task, query_groups)
         mean = float(counts.mean())
-        check_room(mean * total, request.max_distance, searcher.device)
+        check_room(mean * total, NEIGHBOR_BYTES, "r", request.max_distance, searcher.device)
         task = task._replace(request=request._replace(k=int(np.quantile(counts, 0.9) * 1.25) + 4))
     start = found = 0
     while start < total:
@@ -52,7 +45,8 @@ def within(
         lists = searcher.within(
             queries, slice(start, stop), task._replace(to_come=total - start), query_groups
         )
-        check_room(len(lists.rows) + found, request.max_distance, searcher.device, held=found)
+        held = found * NEIGHBOR_BYTES // 2
+        check_room(len(lists.rows) + found, NEIGHBOR_BYTES, "r", request.max_distance, searcher.device, held)
         yield lists
         if options.progress is not None:
             options.progress(stop, total)
@@ -66,34 +60,8 @@ def _sampled_counts(
     total = task.to_come
     chosen = np.random.default_rng(0).choice(total, min(total, max(8, min(256, total // 16))), replace=False)
     counts = np.empty(0, np.int64)
-    while len(counts) < len(chosen) and counts.sum() < _SMALL_RESULT:
-        more = 8 if not len(counts) else max(8, int(_SMALL_RESULT / (counts.mean() + 1)))
+    while len(counts) < len(chosen) and counts.sum() < SMALL_RESULT:
+        more = 8 if not len(counts) else max(8, int(SMALL_RESULT / (counts.mean() + 1)))
         which = torch.from_numpy(np.sort(chosen[len(counts) : len(counts) + more])).to(searcher.device)
         counts = np.append(counts, searcher.within(queries, which, task, groups).counts.cpu().numpy())
     return counts
-
-
-def check_room(neighbors: float, radius: float, device: torch.device, held: int = 0, copies: int = 1) -> None:
-    """Refuse a result that would not fit. So many of its neighbours are `held` already."""
-    if neighbors <= _SMALL_RESULT:
-        return
-    size = neighbors * _NEIGHBOR_BYTES * copies
-    room = _free_bytes(device) + held * _NEIGHBOR_BYTES / 2
-    if size > room:
-        raise ResultTooLarge(
-            Argument("r"),
-            f" is {radius:g}, which finds about {neighbors:,.0f} neighbours. "
-            f"They need {size / 2**30:,.1f} GiB, and {room / 2**30:,.1f} GiB of memory is free; "
-            "use a smaller radius, or fewer queries at a time",
-        )
-
-
-def _free_bytes(device: torch.device) -> int:
-    if device.type == "cuda":
-        return free_bytes(device)
-    import psutil
-
-    room, process = psutil.virtual_memory().available, psutil.Process()
-    if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-        room = min(room, limit - process.memory_info().vms)
-    return room

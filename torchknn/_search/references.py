@@ -119,7 +119,8 @@ class References(NamedTuple):
         if given is not None and not len(known):
             known = known.compacted().replaced(groups=given[:0])
         self._replace(rows=known).check_groups(bool(fields))
-        return self._replace(rows=known.extended(more.rows, fields, ids))
+        names = column_names(rows) if self.names is None and not len(known) else self.names
+        return self._replace(rows=known.extended(more.rows, fields, ids), names=names)
 
     def more(self, rows: Any, groups: Any, name: str = "rows") -> "References":
         """A user's further rows, checked, as references of their own."""

@@ -99,7 +99,9 @@ class RowSet:
     def extended(self, rows: Tensor, fields: Mapping[str, Tensor] | None = None, ids: Any = None) -> "RowSet":
         """This set followed by rows that have the same fields. The scaling and the engines are kept."""
         count, first = rows.shape[0], self.rows.shape[0]
-        new_ids = np.arange(self.next_id, self.next_id + count) if ids is None else as_ids(ids, count)
+        if ids is None and self.next_id + count > 2**63:
+            raise InputError(Argument("ids"), f" must be given, as none is left above {self.next_id - 1}")
+        new_ids = np.arange(count) + (self.next_id if count else 0) if ids is None else as_ids(ids, count)
         if ids is not None and (taken := self.positions(new_ids) >= 0).any():
             raise InputError(Argument("ids"), f" has {new_ids[taken.argmax()]}, which is already in use")
         if not count:

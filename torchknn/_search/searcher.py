@@ -30,6 +30,7 @@ from .groups import Grouping, Groups, some_groups
 from .options import SearchOptions
 from .part import CompilerFailure, Part, Task
 from .plan import Plan
+from .room import check_room
 
 TIE_ROOM = 8
 """The `Request.tie_room` to start with."""
@@ -117,6 +118,8 @@ class Searcher:
             k = check_k(request.k, self.rows.shape[0], leave_one_out=leaves_out)
         else:
             k = check_count("k", request.k)
+            if k > self.rows.shape[0]:  # nothing else limits it
+                check_room(max(total, 4) * k, 12, "k", k, self.device)
         if total == 0:
             yield Chunk(0, NeighborLists.empty(0, k, self.device))
             return

@@ -31,6 +31,7 @@ from .chunks import Chunk
 from .ids import as_ids
 from .options import Progress, SearchOptions
 from .ranks import Ranks
+from .room import check_room
 from .row_set import RowSet
 
 
@@ -156,7 +157,7 @@ class ShardedRows:
             own = RaggedLists.joined(list(chunks))
         found = sum(self.ranks.share(len(own.rows)))
         with self.ranks.together():  # merging takes several times the room of the result
-            radius.check_room(found, request.max_distance, self.own.device, copies=4)
+            check_room(found, 4 * radius.NEIGHBOR_BYTES, "r", request.max_distance, self.own.device)
         own = own._replace(rows=renumbered(own.rows, self.order))
         parts = zip(*(self.ranks.gather_uneven(part) for part in own), strict=True)
         return ragged.merge([RaggedLists(*part) for part in parts])

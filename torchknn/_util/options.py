@@ -16,6 +16,7 @@ def check_choice(name: str, value: Any, choices: Collection[str | None]) -> None
 
 def check_count(name: str, value: Any, least: int = 1) -> int:
     """Return a whole number of at least `least` as an int."""
+    value = value if type(value) is int else _plain(value)
     if type(value) is not int and (isinstance(value, bool) or not isinstance(value, Integral)):
         raise InputTypeError(Argument(name), f" must be a whole number; got {value!r}")
     if value < least:
@@ -25,6 +26,7 @@ def check_count(name: str, value: Any, least: int = 1) -> int:
 
 def check_positive(name: str, value: Any, *, infinite: bool = False) -> float:
     """Return a real number above 0 as a float."""
+    value = value if type(value) is float else _plain(value)
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise InputTypeError(Argument(name), f" must be a number; got {value!r}")
     number = float(value)
@@ -39,15 +41,14 @@ def check_k(k: Any, rows: int, *, leave_one_out: bool = False) -> int:
     count = check_count("k", k)
     if count > rows - leave_one_out:
         left_out = f", so {rows - 1} with one left out" if leave_one_out else ""
-        raise InputError(
-            Argument("k"), f" is {count}, but there are only {rows} rows to search{left_out}; use a smaller k"
-        )
+        only = "is only 1 row" if rows == 1 else f"are only {rows} rows"
+        raise InputError(Argument("k"), f" is {count}, but there {only} to search{left_out}; use a smaller k")
     return count
 
 
 def check_distance(name: str, value: Any) -> float:
     """Return a limit on distances as a float. It may be negative, as a distance is under `dot`."""
-    value = value.item() if getattr(value, "shape", None) == () else value
+    value = value if type(value) is float else _plain(value)
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise InputTypeError(Argument(name), f" must be a number; got {value!r}")
     if math.isnan(value):
@@ -64,3 +65,8 @@ def check_grid(name: str, values: Any, check: Callable[[Any], object] = lambda _
     for value in listed:
         check(value)
     return list(dict.fromkeys(listed))
+
+
+def _plain(value: Any) -> Any:
+    """The number in a tensor or an array with no dimensions."""
+    return value.item() if getattr(value, "shape", None) == () else value
