@@ -45,6 +45,9 @@ CALLS = {
     "radius": lambda queries, rows: torchknn.radius(queries, rows, 2),
     "index": lambda queries, rows: torchknn.NeighborIndex(rows).add(rows).search(queries, 2),
     "graph": lambda _, rows: graph.knn_graph(rows, 1),
+    "classifier": lambda queries, rows: torchknn.KNNClassifier(1).fit(rows, [0, 1, 1]).explain(queries),
+    "labels": lambda queries, rows: torchknn.KNNClassifier(1).fit(rows, rows_mask(rows)).predict(queries),
+    "regressor": lambda queries, rows: torchknn.KNNRegressor(2).fit(rows, [0.0, 1.0, 5.0])(queries),
 }
 
 
