@@ -46,8 +46,6 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             sys.stdout.flush()
         except BrokenPipeError:
             raise typer.Exit(141) from None
-        except typer.Abort:
-            raise typer.Exit(130) from None
         except Exception as error:
             if (message := describe(error)) is not None:
                 terminal.error(message)

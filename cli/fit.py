@@ -8,7 +8,7 @@ from .options import Columns, Data, Json, Search, Vote, given, option
 
 EXAMPLES = [
     "torchknn fit iris -k 12 --output iris.knn",
-    "torchknn fit wines.csv --label quality --scale standard --output wines.knn",
+    "torchknn fit wines.csv --label quality -k 9 --output wines.knn",
 ]
 
 
@@ -25,16 +25,23 @@ def fit(
     if str(output) == "-":
         raise Refusal("--output needs a file name: a model cannot go to standard output")
 
-    from torchknn._workflows.predictor import Predictor, settings_of
+    from torchknn._workflows.features import giveaways
+    from torchknn._workflows.settings import settings_of
 
-    from . import reports, sources, terminal, views
+    from . import sources, terminal
+    from .views import as_json as json_view
+    from .views.wording import describe, giveaway_note
 
-    sources.check_files([data], output)
-    predictor = Predictor.train(sources.examples_from(data, columns), given(vote, search), keep_names=True)
+    sources.check_files([data], output=output)
+    sources.check_model_file(output)
+    examples = sources.examples_from(data, columns)
+    predictor = sources.trained(examples, given(vote, search), to_save=True)
+    if names := giveaways(examples):
+        terminal.notes([giveaway_note(names, examples.schema.label)])
     predictor.save(output)
     if as_json:
-        terminal.print_json(reports.saved(predictor, str(output)))
+        terminal.print_json(json_view.saved(predictor, str(output)))
     else:
         terminal.say(
-            f"Saved {output}: {len(predictor.rows):,} rows, {views.describe(settings_of(predictor.model))}"
+            f"Saved {output}: {len(predictor.rows):,} rows, {describe(settings_of(predictor.model))}"
         )

@@ -17,7 +17,7 @@ from .command import command
 
 app = typer.Typer(
     name="torchknn",
-    help="Exact, fast k-nearest-neighbour classification, on the CPU or CUDA.",
+    help="Exact, fast k-nearest-neighbour classification and regression, on the CPU or CUDA.",
     epilog="Start with:  torchknn eval\n\nThen:  torchknn predict",
     no_args_is_help=True,
     add_completion=False,

@@ -9,8 +9,13 @@ import typer
 from .command import Refusal
 
 if TYPE_CHECKING:
-    from torchknn._tables.infer.selection import Reading
+    from torchknn._tables.infer.options import Reading
     from torchknn._tables.io.table import Hints
+
+
+# The library cannot be imported for `--help`, so a test holds these to its own lists.
+ENGINES = ("auto", "direct", "scan", "tree", "screen", "torch-screen", "triton", "sparse", "sparse-direct")
+METRICS = ("minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "dot", "haversine")
 
 
 def option(*flags: str, panel: str | None = None, default: str | bool = False, **details: Any) -> Any:
@@ -18,18 +23,18 @@ def option(*flags: str, panel: str | None = None, default: str | bool = False, *
     return typer.Option(*flags, rich_help_panel=panel, show_default=default, **details)
 
 
+def model_option(default: str, metavar: str, help: str) -> Any:
+    return option(panel="Model", default=default, metavar=metavar, help=help)
+
+
+def one_of(names: tuple[str, ...]) -> str:
+    return f"{', '.join(names[:-1])} or {names[-1]}."
+
+
 def given(*groups: Any) -> dict[str, Any]:
     """The options that the user gave. The rest are left to the library, or to a saved model."""
     values = {field.name: getattr(group, field.name) for group in groups for field in fields(group)}
-    return {
-        name: scale_named(value) if name == "scale" else value
-        for name, value in values.items()
-        if value is not None
-    }
-
-
-def scale_named(value: Any) -> Any:
-    return None if value == "none" else value
+    return {name: value for name, value in values.items() if value is not None}
 
 
 Data = Annotated[
@@ -46,7 +51,14 @@ DataOrModel = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Write the result as JSON alone.")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seed of the shuffle.")]
-Folds = Annotated[int | None, option(min=2, metavar="N", help="Cross-validate in N stratified folds.")]
+Folds = Annotated[int | None, option(min=2, metavar="N", help="Cross-validate in N folds.")]
+Boundary = Annotated[
+    str | None,
+    option(panel="Plot", metavar="X,Y", help="Plot the decision regions of a model on these two features."),
+]
+Report = Annotated[
+    Path | None, option(panel="Plot", metavar="FILE.html", help="Save one page with the tables and plots.")
+]
 
 
 @dataclass
@@ -66,18 +78,15 @@ class Vote:
             help="Minkowski power: 1 Manhattan, 2 Euclidean, any p > 0, or inf.",
         ),
     ] = None
-    weights: Annotated[
-        str | None,
-        option(panel="Model", default="uniform", metavar="NAME", help="uniform, distance or softmax."),
-    ] = None
+    weights: Annotated[str | None, model_option("uniform", "NAME", "uniform, distance or softmax.")] = None
     scale: Annotated[
         str | None,
-        option(
-            panel="Model",
-            default="none",
-            metavar="NAME",
-            help="Put the columns on one scale: none, standard or minmax.",
+        model_option(
+            "auto", "NAME", "none, standard or minmax; auto is standard where that does clearly better."
         ),
+    ] = None
+    class_weight: Annotated[
+        str | None, model_option("none", "NAME", "balanced gives a rare class as much say as a common one.")
     ] = None
 
 
@@ -85,34 +94,29 @@ class Vote:
 class Search:
     """The other model options."""
 
-    metric: Annotated[
-        str | None, option(panel="Model", default="minkowski", metavar="NAME", help="minkowski or cosine.")
+    metric: Annotated[str | None, model_option("minkowski", "NAME", one_of(METRICS))] = None
+    max_distance: Annotated[
+        float | None, model_option("inf", "D", "Farther rows have no vote; with none nearer, give no answer.")
     ] = None
     temperature: Annotated[
-        float | None,
-        option(panel="Model", default="0.07", metavar="T", help="Softmax weights are exp(-distance / T)."),
+        float | None, model_option("0.07", "T", "Softmax weights are exp(-distance / T).")
+    ] = None
+    ties: Annotated[
+        str | None,
+        model_option(
+            "share", "NAME", "Rows tied for the last places share them, or the first rows take them."
+        ),
     ] = None
     tie_break: Annotated[
         str | None,
-        option(
-            panel="Model",
-            default="smallest",
-            metavar="NAME",
-            help="Who wins a tied vote: smallest (the first class in order) or nearest.",
+        model_option(
+            "smallest", "NAME", "Who wins a tied vote: smallest (the first class in order) or nearest."
         ),
     ] = None
     engine: Annotated[
-        str | None,
-        option(
-            panel="Model",
-            default="auto",
-            metavar="NAME",
-            help="auto, direct, tree, screen, torch-screen or triton. All give the same answer.",
-        ),
+        str | None, model_option("auto", "NAME", f"{one_of(ENGINES)} All give the same answer.")
     ] = None
-    device: Annotated[
-        str | None, option(panel="Model", default="auto", metavar="NAME", help="auto, cpu, cuda or cuda:N.")
-    ] = None
+    device: Annotated[str | None, model_option("auto", "NAME", "auto, cpu, cuda or cuda:N.")] = None
 
 
 @dataclass
@@ -122,6 +126,18 @@ class Columns:
     label: Annotated[
         str | None,
         option(panel="Table", metavar="COLUMN", help="The column to predict: a name, or a number from 1."),
+    ] = None
+    task: Annotated[
+        str | None,
+        option(
+            panel="Table",
+            default="auto",
+            metavar="NAME",
+            help="classify or regress; auto regresses a label that is a measurement.",
+        ),
+    ] = None
+    features: Annotated[
+        list[str] | None, option(panel="Table", metavar="COLUMN", help="Use just these columns. Repeatable.")
     ] = None
     ignore: Annotated[
         list[str] | None, option(panel="Table", metavar="COLUMN", help="Leave a column out. Repeatable.")
@@ -152,6 +168,10 @@ class Columns:
             help="The decimal mark, point or comma, where numbers such as 1.234 leave a doubt.",
         ),
     ] = None
+    encoding: Annotated[
+        str | None,
+        option(panel="Table", metavar="NAME", help="For text that is not UTF-8, UTF-16 or Windows-1252."),
+    ] = None
     sheet: Annotated[
         str | None,
         option(panel="Table", metavar="NAME", help="The sheet of a workbook: a name, or a number from 1."),
@@ -170,7 +190,7 @@ class Columns:
     ] = False
 
     def reading(self) -> "Reading":
-        from torchknn._tables.infer.selection import Reading
+        from torchknn._tables.infer.options import Reading
 
         values = given(self)
         if self.rows is not None:
@@ -181,7 +201,7 @@ class Columns:
         """For a second table, which has its own sheet."""
         from torchknn._tables.io.table import Hints
 
-        return Hints(header=self.header, decimal=self.decimal, sheet=sheet)
+        return Hints(header=self.header, decimal=self.decimal, encoding=self.encoding, sheet=sheet)
 
 
 @dataclass
@@ -194,6 +214,13 @@ class Picture:
     @property
     def wanted(self) -> bool:
         return self.show or self.plot is not None
+
+    def check(self) -> None:
+        """Refuse, before any work, a plot that could not be saved or shown."""
+        if self.wanted:
+            from .plots.canvas import check
+
+            check(self)
 
 
 def _parse_slice(text: str) -> slice:

@@ -1,18 +1,17 @@
 """`torchknn predict`."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from .command import Refusal
-from .options import Columns, DataOrModel, Json, Picture, Search, Vote, given, option
+from .options import Boundary, Columns, DataOrModel, Json, Picture, Search, Vote, given, option
 
 if TYPE_CHECKING:
     from torchknn._tables.io.table import Hints
-    from torchknn._workflows.predictor import Answer, Predictor
+    from torchknn._workflows.answers import Answer
+    from torchknn._workflows.predictor import Predictor
 
 EXAMPLES = [
     "torchknn predict",
@@ -33,7 +32,9 @@ def predict(
     ] = None,
     source: Annotated[
         str | None,
-        option("--input", "-i", metavar="FILE", help="Classify each row of this table; - is standard input."),
+        option(
+            "--input", "-i", metavar="FILE", help="Predict for each row of this table; - is standard input."
+        ),
     ] = None,
     input_sheet: Annotated[
         str | None, option(metavar="NAME", help="The sheet of --input's workbook.")
@@ -53,8 +54,9 @@ def predict(
     search: Search,
     columns: Columns,
     picture: Picture,
+    boundary: Boundary = None,
 ) -> None:
-    """Classify new points: typed at a prompt, given with --point, or in a file."""
+    """Predict for new points: typed at a prompt, given with --point, or in a file."""
     for flag, value in {"--output": output, "--input-sheet": input_sheet}.items():
         if value is not None and source is None:
             raise Refusal(f"{flag} needs --input, the table to classify")
@@ -62,22 +64,23 @@ def predict(
         raise Refusal("--input cannot go with --point, --plot or --show, which are for single points")
     if source is not None and as_json and output in (None, "-"):
         raise Refusal("--json with --input needs --output FILE, as the table cannot share standard output")
+    if boundary is not None and not picture.wanted:
+        raise Refusal("--boundary needs --plot FILE or --show")
     if data == "-" and not points and source is None:
         raise Refusal("standard input holds the data, so give the new points with --point or --input")
 
-    from torchknn._workflows.predictor import Predictor
-
     from . import sources
 
-    sources.check_files([data, source], output, picture)
+    sources.check_files([data, source], output=output, plot=picture.plot)
+    picture.check()
     settings = given(vote, search)
     queries = 1 if source is None else sources.MANY_QUERIES
     if sources.is_saved_model(data):
         predictor = sources.saved_model(data, columns, settings, queries)
     else:
-        predictor = Predictor.train(sources.examples_from(data, columns), settings, queries)
+        predictor = sources.trained(sources.examples_from(data, columns), settings, queries)
     if source is None:
-        _predict_points(predictor, points, columns.hints(None), as_json, picture)
+        _predict_points(predictor, points, columns.decimal, as_json, picture, boundary)
     else:
         _predict_file(predictor, source, output or "-", columns.hints(input_sheet), as_json)
 
@@ -87,84 +90,74 @@ def _predict_file(predictor: "Predictor", source: str, output: str, hints: "Hint
 
     from . import terminal
 
-    with terminal.progress("Classifying") as progress:
-        outcome = predict_file(
-            predictor,
-            source,
-            output,
-            hints=hints,
-            progress=progress if output != "-" or not sys.stdout.isatty() else None,
-        )
+    with terminal.Progress("Predicting") as progress:
+        shown = progress if output != "-" or not sys.stdout.isatty() else None
+        outcome = predict_file(predictor, source, output, hints=hints, progress=shown)
     terminal.notes(outcome.notes)
-    written = "" if output == "-" else f"; wrote {output}"
-    terminal.tell(f"Classified {outcome.classified:,} of {outcome.rows:,} rows{written}")
+    done = "Classified" if predictor.schema.classes else "Predicted"
+    parts = [f"{done} {outcome.classified:,} of {outcome.rows:,} rows"]
+    if outcome.abstained:
+        parts.append(f"no answer for {outcome.abstained:,} with no neighbour within --max-distance")
+    terminal.tell("; ".join(parts + [f"wrote {output}"] * (output != "-")))
     if as_json:
-        terminal.print_json({"rows": outcome.rows, "classified": outcome.classified, "output": output})
+        abstained = {"abstained": outcome.abstained} if outcome.abstained else {}
+        terminal.print_json(
+            {"rows": outcome.rows, "classified": outcome.classified, **abstained, "output": output}
+        )
 
 
 def _predict_points(
-    predictor: "Predictor", points: list[str] | None, hints: "Hints", as_json: bool, picture: Picture
+    predictor: "Predictor",
+    texts: list[str] | None,
+    decimal: str | None,
+    as_json: bool,
+    picture: Picture,
+    boundary: str | None,
 ) -> None:
-    from torchknn._tables.infer.queries import parse_point
-    from torchknn._util.errors import Argument, InputError
+    from torchknn._tables.infer.points import parse_point
+    from torchknn._util.errors import Argument, BadInput, InputError
+    from torchknn._workflows.answers import answer, outside, ranges_of
+    from torchknn._workflows.boundary import two_features
 
-    from . import reports, terminal, views
+    from . import prompt, terminal
+    from .views import answers as view
+    from .views import as_json as json_view
+    from .views.blocks import Line
 
-    def present(answer: "Answer") -> None:
-        terminal.notes(answer.notes)
-        if as_json:
-            terminal.print_json(reports.answer(answer))
-        else:
-            views.show_answer(answer, predictor.model.weights != "uniform")
-
-    def draw(answers: "list[Answer]") -> None:
-        if picture.wanted and answers:
-            from . import figures, plots
-
-            with figures.drawing(picture) as figure:
-                plots.draw_answers(figure, predictor, answers)
-
-    if points:
-        try:
-            parsed = [parse_point(predictor.schema, text, hints.decimal) for text in points]
-        except ValueError as error:
-            raise InputError(Argument("point"), ": ", error.args[0]) from None
-        answers = [predictor.answer(point) for point in parsed]
-        for answer in answers:
-            present(answer)
-        draw(answers)
-        return
-
-    interactive = sys.stdin.isatty()
-    views.show_features(predictor)
-    answers = []
-    with suppress(KeyboardInterrupt):
-        for line in _prompted_lines() if interactive else iter(sys.stdin.readline, ""):
-            if not line.strip():
-                break
-            try:
-                answer = predictor.answer(parse_point(predictor.schema, line, hints.decimal))
-            except ValueError as error:
-                terminal.error(error.args[0])
-                continue
-            present(answer)
-            if interactive:
-                draw([answer])
-            elif picture.wanted:
-                answers.append(answer)
-    draw(answers)
-
-
-def _prompted_lines() -> Iterator[str]:
-    # `input` can edit lines but prompts on standard output, so it prompts only if that is the terminal.
-    on_screen = sys.stdout.isatty()
-    if on_screen:
-        with suppress(ImportError):
-            import readline  # noqa: F401
+    schema, ranges = predictor.schema, ranges_of(predictor)
+    pair = None if boundary is None else two_features(schema, boundary)
     try:
-        while True:
-            if not on_screen:
-                typer.echo("point> ", nl=False, err=True)
-            yield input("point> " if on_screen else "")
-    except (EOFError, KeyboardInterrupt):
-        typer.echo(err=True)
+        given_points = [parse_point(schema, text, decimal) for text in texts or []]
+    except BadInput as error:
+        raise InputError(Argument("point"), ": ", error.message) from None
+    at_prompt = not texts and sys.stdin.isatty()
+    to_draw = []
+    with nullcontext() if texts else suppress(KeyboardInterrupt):  # Ctrl-C is one way to leave the prompt.
+        for point in given_points or prompt.typed_points(schema, ranges, decimal):
+            found = answer(predictor, point)
+            terminal.notes(outside(predictor, ranges, found.point))
+            if as_json:
+                terminal.notes([view.tie_note(found, predictor.model.ties)] if found.unlisted else [])
+                terminal.print_json(json_view.answer(found))
+            else:
+                terminal.show([*view.blocks(found, predictor, terminal.out.width), Line()])
+            if picture.wanted and at_prompt:
+                _draw(picture, predictor, [found], pair)
+            elif picture.wanted:
+                to_draw.append(found)
+    if to_draw:
+        _draw(picture, predictor, to_draw, pair)
+
+
+def _draw(picture: Picture, predictor: "Predictor", found: "list[Answer]", pair: list[int] | None) -> None:
+    from torchknn._workflows.boundary import regions
+    from torchknn._workflows.settings import settings_of
+
+    from .plots import answers, boundary, canvas
+
+    if pair is None:
+        canvas.present(picture, partial(answers.draw, predictor, found))
+    else:
+        settings, points = settings_of(predictor.model), [answer.point for answer in found]
+        drawn = regions(predictor.schema, predictor.matrix, predictor.targets, pair, settings, points)
+        canvas.present(picture, partial(boundary.draw, drawn))

@@ -30,14 +30,18 @@ def segment(
     from torchknn._workflows import photos
 
     from . import sources, terminal
+    from .views.wording import scale_notes
 
-    sources.check_files([photo], output)
-    with terminal.progress("Working") as progress:
+    sources.check_files([photo], output=output)
+    with terminal.Progress("Working") as progress:
         found = photos.segment(photo, output, given(vote, search), overlay=overlay, progress=progress)
+    terminal.notes(scale_notes([found.gain], [found.scale]))
     if as_json:
-        terminal.print_json({**found._asdict(), "output": str(output)})
+        report = {name: value for name, value in found._asdict().items() if name != "gain"}
+        terminal.print_json({**report, "output": str(output)})
     else:
+        unsure = f"; {found.abstained:.1%} had no neighbour within --max-distance" if found.abstained else ""
         terminal.say(
             f"Wrote {output}: {found.skin_share:.1%} of {found.width} x {found.height} pixels are skin "
-            f"({found.colours:,} distinct colours, on {found.device})"
+            f"({found.colours:,} distinct colours, on {found.device}){unsure}"
         )

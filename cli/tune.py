@@ -3,7 +3,8 @@
 import re
 import shlex
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 from .command import Refusal
@@ -14,16 +15,17 @@ from .options import (
     Folds,
     Json,
     Picture,
+    Report,
     Search,
     Seed,
     given,
     option,
-    scale_named,
 )
 
 EXAMPLES = [
     "torchknn tune",
     "torchknn tune wines.csv --label quality --folds 5 --plot k.png",
+    "torchknn tune buyers.csv --score auc --report buyers.html",
     "torchknn tune skin -k 1-15,25 -p 2 --scale none",
 ]
 
@@ -38,26 +40,22 @@ def _values(flag: str, default: str, meaning: str) -> Any:
 class Grid:
     """The options of `Vote`, each taking several values."""
 
-    ks: Annotated[list[str] | None, _values("-k", "1-30", "Numbers of neighbours, and ranges of them,")] = (
-        None
-    )
-    ps: Annotated[list[str] | None, _values("-p", "1,2", "Minkowski powers")] = None
+    k: Annotated[list[str] | None, _values("-k", "1-30", "Numbers of neighbours, and ranges of them,")] = None
+    p: Annotated[list[str] | None, _values("-p", "1,2", "Minkowski powers")] = None
     weights: Annotated[list[str] | None, _values("--weights", "uniform,distance", "Weightings")] = None
-    scales: Annotated[list[str] | None, _values("--scale", "none,standard", "Scalings")] = None
+    scale: Annotated[list[str] | None, _values("--scale", "none,standard", "Scalings")] = None
+    class_weight: Annotated[
+        list[str] | None,
+        _values("--class-weight", "none; also balanced if a class dominates", "Class weights"),
+    ] = None
 
     def parsed(self) -> dict[str, list[Any]]:
-        parsers: dict[str, Callable[[str], Any]] = {
-            "ks": _parse_ks,
-            "ps": _parse_p,
-            "weights": lambda name: [name],
-            "scales": lambda name: [scale_named(name)],
-        }
+        parsers: dict[str, Callable[[str], Any]] = {"k": _parse_ks, "p": _parse_p}
         return {
             name: [
                 value
-                for entry in entries
-                for part in entry.split(",")
-                for value in parsers[name](part.strip())
+                for part in ",".join(entries).split(",")
+                for value in (parsers[name](part.strip()) if name in parsers else [part.strip()])
             ]
             for name, entries in given(self).items()
         }
@@ -66,6 +64,14 @@ class Grid:
 def tune(
     data: Data = "iris",
     *,
+    score: Annotated[
+        str | None,
+        option(
+            default="accuracy; balanced if a class dominates; r2",
+            metavar="NAME",
+            help="Rank by accuracy, balanced, f1 or auc; or a regression by r2, rmse or mae.",
+        ),
+    ] = None,
     folds: Folds = None,
     seed: Seed = 0,
     top: Annotated[int, option(min=1, default=True, metavar="N", help="How many settings to list.")] = 10,
@@ -74,32 +80,53 @@ def tune(
     search: Search,
     columns: Columns,
     picture: Picture,
+    report: Report = None,
 ) -> None:
-    """Rank k, p, weights and scaling by leave-one-out accuracy, or with --folds."""
-    options = {**grid.parsed(), **given(search)}
+    """Rank k, p, weights and scaling by leave-one-out, or with --folds."""
+    lists = grid.parsed()
 
-    from torchknn._workflows.evaluation import tune_examples
+    from torchknn._workflows.evaluation import method_of
+    from torchknn._workflows.features import giveaways
+    from torchknn._workflows.tuning import tune_examples
 
-    from . import sources, terminal, views
+    from . import sources, terminal
+    from .views import as_json as json_view
+    from .views import tuning as view
+    from .views.wording import giveaway_note
 
-    sources.check_files([data], picture=picture)
+    sources.check_files([data], plot=picture.plot, report=report)
+    picture.check()
     examples = sources.examples_from(data, columns)
-    with terminal.progress("Tuning") as progress:
-        tuning = tune_examples(examples, folds=folds, seed=seed, progress=progress, **options)
-    best = asdict(tuning.best)
-    arguments = as_arguments({**best, "accuracy": None, **vars(search), **vars(columns)})
-    fit = shlex.join(["torchknn", "fit", data, *arguments, "--output", "model.knn"])
-    method = f"{folds} stratified folds, seed {seed}" if folds else "leave-one-out"
-    if as_json:
-        results = [asdict(trial) for trial in tuning.results]
-        terminal.print_json({"best": best, "results": results, "method": method, "command": fit})
-    else:
-        views.show_trials(tuning.results, top, method, fit)
-    if picture.wanted:
-        from . import figures, plots
+    with terminal.Progress("Tuning") as progress:
+        tuning = tune_examples(examples, lists, given(search), score, folds, seed, progress)
+    notes = view.lopsided_notes(tuning, examples, score is not None)
+    if names := giveaways(examples):
+        notes.append(giveaway_note(names, examples.schema.label))
+    terminal.notes(notes)
 
-        with figures.drawing(picture) as figure:
-            plots.draw_trials(figure, tuning.results, method)
+    best = {name: getattr(tuning.best, name) for name in vars(grid)} | {"scale": tuning.best.scale or "none"}
+    arguments = as_arguments({**best, **vars(search), **vars(columns)})
+    fit = shlex.join(["torchknn", "fit", data, *arguments, "--output", "model.knn"])
+    method = method_of(examples.task, folds, seed)
+    blocks = list(view.blocks(tuning, examples, top, method, fit))
+    if as_json:
+        terminal.notes([view.OPTIMISTIC] * (len(tuning.results) > 1))
+        terminal.print_json(json_view.tuning(tuning, examples, method, fit))
+    else:
+        terminal.show(blocks)
+    if picture.wanted or report:
+        from .plots import canvas
+        from .plots.tuning import draw
+        from .views import page
+
+        plot = partial(draw, tuning, method)
+        if picture.wanted:
+            canvas.present(picture, plot)
+        if report:
+            title = f"Choosing the settings to predict {examples.schema.label} in {examples.name}"
+            page.write(
+                report, title, [examples.summary, *examples.notes, *notes], blocks, {"Every setting": plot}
+            )
 
 
 def _parse_ks(text: str) -> range:

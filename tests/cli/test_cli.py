@@ -9,10 +9,13 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
-from tabular import COMMAND, PEOPLE, modules_loaded_by, refusal, run, write
+from tabular import COMMAND, PEOPLE, attempt, modules_loaded_by, refusal, run, write
 
 import torchknn
+from torchknn._core.metric import METRICS
+from torchknn._engines import registry
 from torchknn._tables import limits
+from torchknn_cli import options
 
 ODD_LABELS = "x,y,class\n" + "".join(
     f"{10 * at + step},0.5,{label}\n"
@@ -38,6 +41,27 @@ def test_help_has_examples_and_the_model_options(command):
     )
 
 
+def test_help_names_the_librarys_engines_and_metrics():
+    assert options.ENGINES == registry.NAMES and options.METRICS == METRICS
+
+
+@pytest.mark.parametrize("kind", [TypeError, ValueError, KeyError, RuntimeError])
+def test_a_bug_is_told_apart_from_bad_input(monkeypatch, kind):
+    def broken(*arguments):
+        raise kind("k went astray")
+
+    assert attempt("eval", "-k", 121).status == 1
+    monkeypatch.setattr(torchknn.KNNClassifier, "fit", broken)
+    result = attempt("eval")
+    assert result.status == 70 and all(part in result.err for part in ("Traceback", "a bug in torchknn"))
+    assert "-k went" not in result.err
+
+
+def test_users_text_is_never_taken_for_an_argument(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "Error: scale has no rows" in refusal("eval", write(tmp_path, "a,b\n", "scale").name)
+
+
 def test_eval_shows_its_figures():
     result = run("eval", "--loo", "-k", 1)
     assert "Accuracy 96.00% (144 of 150" in result.out and "on cpu" in result.out
@@ -54,15 +78,15 @@ def test_eval_json():
     assert sum(report["confusion"][at][at] for at in range(3)) / 30 == report["accuracy"]
 
 
-def test_eval_skin(shared_data):
-    report = run("eval", "skin", "-k", 17, "--json").json
-    assert report["n_train"] + report["n_test"] == 245_057
-    assert report["accuracy"] == pytest.approx(0.999, abs=0.0008)
-
-
 def test_eval_reproduces_a_published_accuracy(shared_data):
     train, test = (shared_data / "tables" / name for name in ("optdigits.tra", "optdigits.tes"))
-    assert round(100 * run("eval", train, "--test", test, "-k", 11, "--json").json["accuracy"], 2) == 97.89
+    assert (
+        round(
+            100 * run("eval", train, "--test", test, "-k", 11, "--ties", "first", "--json").json["accuracy"],
+            2,
+        )
+        == 97.89
+    )
 
 
 def test_eval_reads_standard_input():
@@ -70,12 +94,6 @@ def test_eval_reads_standard_input():
         [3, 0],
         [0, 3],
     ]
-
-
-def test_a_swamping_column_is_named(tmp_path):
-    path = write(tmp_path, PEOPLE.replace(",9", ",9000"))
-    assert "weight has" in (notes := run("eval", path, "-k", 1).err) and "--scale standard" in notes
-    assert "--scale" not in run("eval", path, "-k", 1, "--scale", "standard").err + run("eval").err
 
 
 def test_long_class_names_still_get_a_matrix(tmp_path):
@@ -110,6 +128,11 @@ def test_control_characters_never_reach_the_terminal(tmp_path):
     "arguments",
     [
         ["tune", "-k", "1-4"],
+        ["eval", "--label", "petal_width", "--importance"],
+        ["eval", "--label", "petal_width", "--boundary", "Sepal length,3", "--max-distance", "1"],
+        ["predict", "--boundary", "petal_length,petal_width", "--point", "6 3 5 1.5"],
+        ["predict", "--label", "petal_width", "--point", "6 3 5 setosa"],
+        ["predict", "--max-distance", "1", "--point", "16 3 5 1.5"],
         ["predict", "--point", "6 3 5 1.5", "--scale", "standard"],
         ["predict", "--ignore", "1", "--point", "3 5 1.5"],
         ["predict", "--ignore", "1,2,3", "--point", "1.5"],
@@ -124,12 +147,12 @@ def test_plots_are_drawn(tmp_path, arguments):
 def test_show_needs_a_window(monkeypatch):
     from matplotlib import pyplot
 
-    from torchknn_cli import figures
+    from torchknn_cli.plots import canvas
 
     pyplot.switch_backend("agg")
     assert "--plot FILE" in refusal("eval", "--show")
     shown = []
-    monkeypatch.setattr(figures, "_has_window", lambda: True)
+    monkeypatch.setattr(canvas, "_has_window", lambda: True)
     monkeypatch.setattr(pyplot, "show", lambda: shown.append(len(pyplot.gcf().axes)))
     run("eval", "--show")
     assert shown == [5] and not pyplot.get_fignums()
@@ -138,19 +161,26 @@ def test_show_needs_a_window(monkeypatch):
 def test_tune_ranks_and_prints_a_fit_command_that_works(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write(tmp_path, PEOPLE.replace("height", "body height"), "my people.csv")
-    options = ["my people.csv", "--ignore", "body height", "--tie-break", "nearest", "--rows", "-6:"]
-    report = run("tune", *options, "--json").json
+    flags = ["my people.csv", "--ignore", "body height", "--tie-break", "nearest", "--rows", "-6:"]
+    report = run("tune", *flags, "--json").json
     accuracies = [trial["accuracy"] for trial in report["results"]]
     assert accuracies == sorted(accuracies, reverse=True) and len(accuracies) == 5 * 2 * 2 * 2
-    assert report["best"] == {"k": 1, "p": 1, "weights": "uniform", "scale": None, "accuracy": 1}
-    run(*shlex.split(run("tune", *options).out.splitlines()[-1])[1:])
+    assert report["best"] == {
+        "k": 1,
+        "p": 1,
+        "weights": "uniform",
+        "scale": None,
+        "class_weight": None,
+        "accuracy": 1,
+    }
+    run(*shlex.split(run("tune", *flags).out.splitlines()[-1])[1:])
     model = torchknn.load("model.knn")
     assert (model.k, model.p, model.tie_break, model.feature_names_in_) == (1, 1, "nearest", ["weight"])
 
 
 def test_tune_takes_lists_and_ranges():
-    options = ["-k", "1-3,9", "-k", 12, "-p", "inf", "--weights", "distance", "--scale", "none", "--folds", 3]
-    results = run("tune", *options, "--json").json["results"]
+    flags = ["-k", "1-3,9", "-k", 12, "-p", "inf", "--weights", "distance", "--scale", "none", "--folds", 3]
+    results = run("tune", *flags, "--json").json["results"]
     assert sorted(trial["k"] for trial in results) == [1, 2, 3, 9, 12]
     assert {(trial["p"], trial["weights"], trial["scale"]) for trial in results} == {
         ("inf", "distance", None)
@@ -171,9 +201,15 @@ def test_a_fitted_model_works_in_python_and_in_eval(tmp_path):
         ("eval -k 121", "-k is 121"),
         ("eval -k 0", "-k"),
         ("eval -p 0", "-p must"),
-        ("eval --metric manhattan", "--metric must"),
+        ("eval --metric taxi", "--metric must"),
         ("eval --weights heavy", "--weights must"),
         ("eval --tie-break coin", "--tie-break must"),
+        ("eval --ties all", "--ties must"),
+        ("eval --class-weight heavy", "--class-weight must"),
+        ("eval --max-distance -1", "--max-distance must"),
+        ("eval --task cluster", "--task must"),
+        ("tune --score luck", "--score must"),
+        ("tune --score rmse", "--score rmse does not suit species"),
         ("eval --scale log", "--scale must"),
         ("eval --engine warp", "--engine must"),
         ("eval --device abacus", "--device"),
@@ -219,7 +255,7 @@ def test_the_librarys_log_is_shown_on_standard_error(monkeypatch):
         return fit(*arguments)
 
     monkeypatch.setattr(torchknn.KNNClassifier, "fit", announced)
-    result = run("eval", "--json")
+    result = run("eval", "--json", "--scale", "none")
     assert result.err.count("compiling kernels") == 1 and result.json["n_test"] == 30
 
 

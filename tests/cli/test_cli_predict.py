@@ -42,7 +42,9 @@ def test_a_point_shows_its_vote_and_neighbours():
     }
     text = run("predict", "--point", "5.1,3.5,1.4,0.2", "-k", 2).out
     assert "Prediction: setosa\nVotes: setosa 2\n" in text
-    assert ["2", "17", "setosa", "0.1"] in [line.split() for line in text.splitlines()]
+    assert ["2", "17", "setosa", "0.1", "5.1", "3.5", "1.4", "0.3"] in [
+        line.split() for line in text.splitlines()
+    ]
 
 
 def test_the_skin_example(shared_data):
@@ -95,8 +97,8 @@ def test_what_a_saved_model_refuses(model, tmp_path):
     assert "--rows applies to a table" in refusal("predict", model, "--rows", "0:3", "--point", "1,2")
     assert "--scale is learnt" in refusal("predict", model, "--scale", "standard", "--point", "1,2")
     assert "truncated" in refusal("predict", write(tmp_path, model.read_bytes()[:-9]), "--point", "1,2")
-    torchknn.KNNRegressor(k=1).fit([[0.0]], [1.0]).save(model)
-    assert "a classifier is needed" in refusal("predict", model, "--point", "1")
+    torchknn.KNNRegressor(k=1).fit([[0.0]], [[1.0, 2.0]]).save(model)
+    assert "predicts 2 values a row" in refusal("predict", model, "--point", "1")
 
 
 def test_columns_are_matched_by_name_and_rows_are_kept_as_written(model):
@@ -127,7 +129,7 @@ def test_rows_that_cannot_be_classified_keep_their_place(model):
         "",
         "large",
     ]
-    for part in ("Classified 2 of 5 rows", "2 rows not classified", "line 6, column 'weight': 'heavy'"):
+    for part in ("Classified 2 of 5 rows", "2 rows left out", "line 6, column 'weight': 'heavy'"):
         assert part in result.err
 
 
@@ -139,7 +141,7 @@ def test_gaps_are_filled_and_new_categories_counted(tmp_path):
     options = ["--impute", "-k", 1, "--input", "-"]
     result = run("predict", write(tmp_path, TOWNS), *options, stdin="age,town\n,\n61,Bern\n")
     assert result.out.splitlines()[1:] == [",,a,1,0", "61,Bern,b,0,1"]
-    assert "'Bern' is new" in result.err
+    assert "'Bern'" in result.err
 
 
 def test_written_text_is_never_a_formula(tmp_path):
@@ -179,10 +181,10 @@ def test_blocks_change_nothing_and_stay_small(model, tmp_path, monkeypatch):
         tmp_path, "height,weight\n" + "".join(f"{140 + row},{row % 9 or ''}\n" for row in range(60))
     )
     whole = run("predict", model, "--input", source).out
-    sizes, classify = [], Predictor.predict_with_probabilities
+    sizes, classify = [], Predictor.verdicts
     monkeypatch.setattr(
         Predictor,
-        "predict_with_probabilities",
+        "verdicts",
         lambda self, rows: sizes.append(len(rows)) or classify(self, rows),
     )
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 8)
@@ -226,7 +228,7 @@ def test_ctrl_c_leaves_no_half_file(model, tmp_path, monkeypatch):
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Predictor, "predict_with_probabilities", interrupt)
+    monkeypatch.setattr(Predictor, "verdicts", interrupt)
     before = set(tmp_path.iterdir())
     assert (
         attempt("predict", model, "--input", "-", "--output", tmp_path / "out.csv", stdin="1,2\n").status

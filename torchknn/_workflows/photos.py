@@ -10,14 +10,16 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from torchknn._tables import limits
+from torchknn._tables.infer.reading import read_examples
 from torchknn._tables.io.overwriting import refuse_overwrite
 from torchknn._util.atomic import replacing
 from torchknn._util.errors import Argument, InputError
-from torchknn.datasets import load_skin
 
-from .predictor import as_array, new_model
+from .predictor import Predictor, is_unanswered
+from .scale_choice import Gain
 
 _COLOURS = 1 << 24
+_SKIN, _NO_ANSWER = 1, 2
 _BAND_PIXELS = 1 << 18
 _BATCH_COLOURS = 1 << 19
 _WITH_ALPHA = ("PNG", "WEBP", "TIFF")
@@ -30,7 +32,10 @@ class Segmentation(NamedTuple):
     height: int
     colours: int  # distinct ones
     skin_share: float  # of the pixels, from 0 to 1
+    abstained: float  # the share with no voter, which is not taken for skin
     device: str
+    scale: str | None
+    gain: Gain | None
 
 
 def segment(
@@ -43,7 +48,7 @@ def segment(
 ) -> Segmentation:
     """Write a mask with skin white and the rest black; or with `overlay`, the photo with its skin tinted.
 
-    `settings` are options of `KNNClassifier`. Fully transparent pixels are never skin. `progress` follows
+    `settings` are the model's. Transparent pixels, and those with no voter, are not skin. `progress` follows
     the download of the skin data, if that is needed, and then the colours.
     """
     refuse_overwrite(output, [photo], "output")
@@ -51,31 +56,42 @@ def segment(
     if kind not in Image.SAVE:
         raise InputError(Argument("output"), f" {output} must end in a picture's suffix, such as .png")
     image = open_photo(photo)
-    is_skin = np.zeros(_COLOURS, dtype=bool)
+    verdicts = np.zeros(_COLOURS, dtype=np.uint8)
     for _, colours, _ in _bands(image):
-        is_skin[colours] = True
-    distinct = np.flatnonzero(is_skin).astype("<u4")
+        verdicts[colours] = _SKIN
+    distinct = np.flatnonzero(verdicts.view(bool)).astype("<u4")
 
-    features, labels, _ = load_skin(progress=progress)
-    model = new_model(settings or {}, features.shape, len(distinct))
-    model.fit(features, (labels == "skin").astype(np.int64))
+    examples = read_examples("skin", progress=progress)
+    predictor = Predictor.train(examples, settings or {}, len(distinct))
+    skin_class = examples.schema.classes.index("skin")
     for start in range(0, len(distinct), _BATCH_COLOURS):
         batch = distinct[start : start + _BATCH_COLOURS]
         blue_green_red = batch.view(np.uint8).reshape(-1, 4)[:, 2::-1]
-        is_skin[batch] = as_array(model.predict(np.ascontiguousarray(blue_green_red)))
+        predicted = predictor.predict(np.ascontiguousarray(blue_green_red))
+        verdicts[batch] = np.where(is_unanswered(predicted), _NO_ANSWER, _SKIN * (predicted == skin_class))
         if progress:
             progress(start + len(batch), len(distinct))
 
-    skin = np.empty((image.height, image.width), dtype=bool)
+    skin, unanswered = np.empty((image.height, image.width), dtype=bool), 0
     for rows, colours, visible in _bands(image):
-        skin[rows] = is_skin[colours] & visible
+        found = verdicts[colours] * visible
+        skin[rows] = found == _SKIN
+        unanswered += int(np.count_nonzero(found == _NO_ANSWER))
     result = _tinted(image, skin) if overlay else Image.fromarray(skin.view(np.uint8) * np.uint8(255))
     if result.mode == "RGBA" and kind not in _WITH_ALPHA:
         result = result.convert("RGB")
     with replacing(output) as draft:
         result.save(draft, kind, **_SAVING.get(kind, {}))
-    share = np.count_nonzero(skin) / skin.size
-    return Segmentation(image.width, image.height, len(distinct), float(share), str(model.rows_.device))
+    return Segmentation(
+        image.width,
+        image.height,
+        len(distinct),
+        float(np.count_nonzero(skin) / skin.size),
+        float(unanswered / skin.size),
+        str(predictor.model.device_),
+        predictor.model.scale,
+        predictor.gain,
+    )
 
 
 def open_photo(path: str | os.PathLike[str]) -> Image.Image:

@@ -1,179 +1,169 @@
 """A model together with its table's columns and class names."""
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
+from torchknn._core.count import NO_CLASS
 from torchknn._models.classifier import KNNClassifier
 from torchknn._models.loading import load
+from torchknn._models.regressor import KNNRegressor
+from torchknn._tables.infer.categories import numeric_values, places_in
 from torchknn._tables.infer.examples import Examples
-from torchknn._tables.infer.schema import Feature, Schema, numeric_values
+from torchknn._tables.infer.schema import Feature, Schema, SparseFeatures
 from torchknn._tables.io.cells import spelt
 from torchknn._tables.io.numerals import EXACT_INTEGERS
 from torchknn._tables.io.table import unnamed
-from torchknn._util.devices import resolve_device
 from torchknn._util.errors import Argument, InputError
 from torchknn._util.options import check_k
 
-SETTINGS = ("k", "p", "metric", "weights", "temperature", "tie_break", "scale", "engine")
+from .matrices import Matrix, as_array, as_matrix, is_sparse
+from .scale_choice import Gain, gain_by_scaling
+from .settings import Model, Settings, device_for, may_abstain, model_options, new_model
 
 
-class Neighbor(NamedTuple):
-    row: int  # among the source's rows, from 0
-    label: str
-    distance: float
+class Verdicts(NamedTuple):
+    """What a model says of some consecutive queries."""
 
-
-class Answer(NamedTuple):
-    """One point's class, and how it came about."""
-
-    prediction: str
-    votes: dict[str, int]  # for the classes among the neighbours, likeliest first
-    probabilities: dict[str, float]
-    neighbors: list[Neighbor]
-    point: np.ndarray  # as a row of the model's matrix
-    indices: np.ndarray  # of the neighbours, in the model's matrix
-    notes: list[str]
-
-
-def new_model(
-    settings: Mapping[str, Any],
-    shape: tuple[int, ...],
-    queries: int,
-    progress: Callable[[int, int], None] | None = None,
-) -> KNNClassifier:
-    """An unfitted model for a job of this size. `settings` are its options; the device may be `auto`."""
-    device = resolve_device(settings.get("device", "auto"), rows=shape[0], queries=queries, columns=shape[1])
-    return KNNClassifier(**{**settings, "device": device}, progress=progress)
-
-
-def settings_of(model: KNNClassifier) -> dict[str, Any]:
-    return {name: getattr(model, name) for name in SETTINGS}
-
-
-def as_array(values: torch.Tensor | np.ndarray) -> np.ndarray:
-    if isinstance(values, np.ndarray):
-        return values
-    return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    predicted: np.ndarray  # places among the classes, or values; with no voter, NO_CLASS or NaN
+    probabilities: np.ndarray | None  # (queries, classes)
+    nearest: np.ndarray  # (queries, k) places among the training rows; -1 beyond the greatest distance
 
 
 @dataclass
 class Predictor:
-    model: KNNClassifier
+    model: Model
     schema: Schema
-    rows: np.ndarray  # each training row's number in its source
+    matrix: Matrix  # the training rows, unscaled
+    targets: np.ndarray  # their places among the schema's classes, or their values
+    rows: np.ndarray  # their numbers in the source
+    places: np.ndarray  # of the model's classes among the schema's, which may have more
+    gain: Gain | None = None  # by scaling, if that was left to `auto` and is clear
 
     @classmethod
     def train(
-        cls, examples: Examples, settings: Mapping[str, Any], queries: int = 1, *, keep_names: bool = False
+        cls, examples: Examples, settings: Settings, queries: int = 1, *, to_save: bool = False
     ) -> "Predictor":
         """Fit on all the examples. `queries`, roughly how many will follow, helps to choose the device.
 
-        With `keep_names` the model itself knows its columns, and so matches a DataFrame's by name.
+        With `to_save`, the model itself knows its columns and classes by name, for use from Python.
         """
-        schema = examples.schema
-        rows: Any = schema.encode(examples.columns)
-        model = new_model(settings, rows.shape, queries)
-        check_k(model.k, len(rows))
-        if keep_names and schema.named:
+        schema, matrix, targets = examples.schema, examples.matrix(), examples.targets
+        options = {"scale": "auto", **model_options(settings, schema.task)}
+        options["device"] = device_for(options, matrix.shape, queries)
+        check_k(new_model(schema.task, {**options, "scale": None}).k, len(examples))
+        gain = None
+        if options["scale"] == "auto":
+            gain = gain_by_scaling(matrix, targets, schema.task, schema.one_hot, options, queries)
+            # A greatest distance is in the data's units, unless the user names others.
+            options["scale"] = "standard" if gain and not may_abstain(options) else None
+        if options["scale"] is not None:
+            options["unscaled"] = np.flatnonzero(schema.one_hot).tolist()
+        rows, labels, places = matrix, targets, np.empty(0, np.intp)
+        if schema.task == "classify":
+            values = _label_values(schema.classes) if to_save else np.arange(len(schema.classes))
+            labels = values[targets] if to_save else targets
+            places = np.flatnonzero(np.bincount(targets))
+            if may_abstain(options):
+                options["outlier_label"] = _no_label(values)
+        if to_save and schema.named and not schema.sparse:
             import pandas as pd
 
-            rows = pd.DataFrame(rows, columns=schema.matrix_names, copy=False)
-        model.fit(rows, _label_values(schema.classes)[examples.codes])
-        return cls(model, schema, examples.rows)
+            rows = pd.DataFrame(matrix, columns=schema.matrix_names, copy=False)
+        model = new_model(schema.task, options).fit(rows, labels)
+        return cls(model, schema, matrix, targets, examples.rows, places, gain)
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], settings: Mapping[str, Any], queries: int = 1) -> "Predictor":
-        """Open a saved classifier. `settings` take the place of the saved ones."""
+    def load(cls, path: str | os.PathLike[str], settings: Settings, queries: int = 1) -> "Predictor":
+        """Open a saved model. `settings` take the place of the saved ones."""
         model = load(path, device="cpu")
-        if not isinstance(model, KNNClassifier):
-            raise InputError(f"{path} holds a {type(model).__name__}, and a classifier is needed")
-        changes = dict(settings)
-        if changes.pop("scale", model.scale) != model.scale:
+        if not isinstance(model, KNNClassifier | KNNRegressor):
             raise InputError(
-                Argument("scale"), " is learnt when a model is fitted. To change it, fit the model again"
+                f"{path} holds a {type(model).__name__}, and a classifier or regressor is needed"
             )
-        count, width = model.rows_.shape
-        model.to(resolve_device(changes.pop("device", "auto"), rows=count, queries=queries, columns=width))
-        for name, value in changes.items():
-            setattr(model, name, value)
-        check_k(model.k, count)
+        matrix = as_matrix(model.rows_)
+        if isinstance(model, KNNClassifier):
+            labels = as_array(model.classes_)
+            targets = np.searchsorted(labels, as_array(model.labels_))
+        else:
+            labels, targets = np.empty(0), as_array(model.targets_).astype(np.float64)
+            if targets.size != len(targets):
+                raise InputError(f"{path} predicts {targets.shape[1]} values a row, and one is needed")
         try:
-            return cls(model, *_saved_table(model))
+            schema, rows = _saved_table(model, matrix, [spelt(label) for label in labels])
         except (KeyError, TypeError, ValueError):
             raise InputError(
                 f"{path} has a damaged description of its columns. Fit the model again"
             ) from None
+        changes = model_options(settings, schema.task)
+        if changes.pop("scale", "auto") not in ("auto", model.scale):
+            raise InputError(Argument("scale"), " is learnt when a model is fitted. To change it, fit again")
+        model.to(device_for({"p": model.p, "metric": model.metric, **changes}, matrix.shape, queries))
+        changes.pop("device", None)
+        if may_abstain(changes) and isinstance(model, KNNClassifier) and model.outlier_label is None:
+            model.outlier_label = _no_label(labels)
+        for name, value in changes.items():
+            setattr(model, name, value)
+        check_k(model.k, len(rows))
+        return cls(model, schema, matrix, targets.ravel(), rows, np.arange(len(labels)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         starts = np.flatnonzero(np.diff(self.rows, prepend=-2) != 1)
         runs = np.column_stack([self.rows[starts], np.diff(starts, append=len(self.rows))])
-        self.model.metadata["table"] = {**asdict(self.schema), "row_runs": runs.tolist()}
+        self.model.metadata["table"] = {**self.schema.as_dict(), "row_runs": runs.tolist()}
         self.model.save(path)
 
-    @cached_property
-    def matrix(self) -> np.ndarray:
-        """The training rows, unscaled."""
-        return as_array(self.model.rows_)
+    def with_classes(self, classes: list[str]) -> "Predictor":
+        """The same model, answering in places among more classes."""
+        if classes == self.schema.classes:
+            return self
+        moved = np.array(places_in(classes, self.schema.classes))
+        schema = replace(self.schema, classes=classes)
+        return replace(self, schema=schema, targets=moved[self.targets], places=moved[self.places])
 
     @cached_property
-    def ranges(self) -> dict[str, tuple[float, float]]:
-        """The least and greatest training value of each numeric feature."""
-        low, high = self.matrix.min(axis=0), self.matrix.max(axis=0)
-        return {
-            feature.name: (float(low[at]), float(high[at]))
-            for feature, at in zip(self.schema.features, self.schema.offsets, strict=False)
-            if feature.categories is None
-        }
+    def usual(self) -> float:
+        """The best answer that ignores the features: the training rows' commonest class, or their mean."""
+        if self.schema.task == "regress":
+            return float(self.targets.mean())
+        return int(np.bincount(self.targets).argmax())
 
-    def codes(self, labels: torch.Tensor | np.ndarray) -> np.ndarray:
-        """The places of the model's labels among the schema's classes."""
-        return np.searchsorted(as_array(self.model.classes_), as_array(labels))
+    def predict(self, queries: Matrix | None) -> np.ndarray:
+        """As `Verdicts.predicted`. None leaves each training row out in turn."""
+        return self.decoded(self.model.predict(queries))
 
-    def predict(self, matrix: np.ndarray) -> np.ndarray:
-        return self.codes(self.model.predict(matrix))
+    def verdicts(self, queries: Matrix | None) -> Iterator[Verdicts]:
+        """The predictions with their grounds, a chunk of queries at a time."""
+        for found in self.model.explain_chunks(queries):
+            shares = self.widened(found.probabilities) if self.schema.task == "classify" else None
+            yield Verdicts(self.decoded(found.predictions), shares, as_array(found.indices))
 
-    def predict_with_probabilities(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        found = self.model.explain(matrix)
-        return self.codes(found.predictions), as_array(found.probabilities)
+    def decoded(self, predictions: Any) -> np.ndarray:
+        """The model's predictions as places among the schema's classes, or as float64."""
+        values = as_array(predictions)
+        if not isinstance(self.model, KNNClassifier):
+            return values.astype(np.float64).ravel()
+        labels = as_array(self.model.classes_)
+        found = np.searchsorted(labels, values).clip(max=len(labels) - 1)
+        return np.where(labels[found] == values, self.places[found], NO_CLASS)
 
-    def answer(self, point: np.ndarray) -> Answer:
-        """Classify a matrix of one row, such as `parse_point` gives."""
-        found = self.model.explain(point)
-        classes = self.schema.classes
-        winner = int(self.codes(found.predictions)[0])
-        shares = as_array(found.probabilities)[0]
-        codes, indices = self.codes(found.labels)[0], as_array(found.indices)[0]
-        counts = np.bincount(codes)
-        voted = sorted(np.flatnonzero(counts).tolist(), key=lambda code: (code != winner, -shares[code]))
-        distances = as_array(found.distances)[0].tolist()
-        neighbors = zip(
-            self.rows[indices].tolist(), [classes[code] for code in codes], distances, strict=True
-        )
-        return Answer(
-            classes[winner],
-            {classes[code]: int(counts[code]) for code in voted},
-            {name: float(str(share)) for name, share in zip(classes, shares, strict=True)},
-            [Neighbor(*neighbor) for neighbor in neighbors],
-            point[0],
-            indices,
-            self._outside(point[0]),
-        )
+    def widened(self, by_class: Any) -> np.ndarray:
+        """A table with a column for each of the model's classes, given one for each of the schema's."""
+        table = as_array(by_class)
+        if len(self.places) == len(self.schema.classes):
+            return table
+        wide = np.zeros((len(table), len(self.schema.classes)), table.dtype)
+        wide[:, self.places] = table
+        return wide
 
-    def _outside(self, point: np.ndarray) -> list[str]:
-        notes = []
-        for name, at in zip(self.schema.feature_names, self.schema.offsets, strict=False):
-            low, high = self.ranges.get(name, (-np.inf, np.inf))
-            if not low <= float(point[at]) <= high:
-                notes.append(
-                    f"{name} {point[at]:.10g} is outside the data's range, {low:.10g} to {high:.10g}"
-                )
-        return notes
+
+def is_unanswered(predicted: np.ndarray) -> np.ndarray:
+    """Which predictions had no voter."""
+    return np.isnan(predicted) if predicted.dtype.kind == "f" else predicted == NO_CLASS
 
 
 def _label_values(classes: list[str]) -> np.ndarray:
@@ -187,23 +177,31 @@ def _label_values(classes: list[str]) -> np.ndarray:
     return floats if np.isfinite(floats).all() and np.diff(floats).all() else np.arange(len(classes))
 
 
-def _saved_table(model: KNNClassifier) -> tuple[Schema, np.ndarray]:
+def _no_label(labels: np.ndarray) -> str | float:
+    """A label of the same kind as these, and none of them."""
+    return "" if labels.dtype.kind in "OU" else min(-1, 2 * labels.min().item())
+
+
+def _saved_table(model: Model, matrix: Matrix, classes: list[str]) -> tuple[Schema, np.ndarray]:
     """The schema and row numbers that `Predictor.save` kept; or plain ones, for a model saved from Python."""
-    count, width = model.rows_.shape
-    classes = [spelt(label) for label in as_array(model.classes_)]
+    count, width = matrix.shape
     if "table" not in model.metadata:
         names = model.feature_names_in_
-        features = [Feature(str(names[at]) if names else unnamed(at), at) for at in range(width)]
-        return Schema(features, "label", classes, width, width + 1, bool(names)), np.arange(count)
+        features = (
+            SparseFeatures(range(1, width + 1))
+            if is_sparse(matrix)
+            else [Feature(str(names[at]) if names else unnamed(at), at) for at in range(width)]
+        )
+        task = "classify" if classes else "regress"
+        return Schema(features, "label", classes, width, width + 1, bool(names), task), np.arange(count)
     saved = dict(model.metadata["table"])
-    saved["features"] = [Feature(**feature) for feature in saved["features"]]
     runs = saved.pop("row_runs")
-    # `partial_fit` may have added rows and classes since.
+    # `partial_fit` and `remove` may have changed the rows and classes since.
     if len(saved["classes"]) != len(classes):
         saved["classes"] = classes
     if sum(length for _, length in runs) != count:
         runs = [(0, count)]
-    schema = Schema(**saved)
+    schema = Schema.from_dict(saved)
     if schema.offsets[-1] != width:
-        raise InputError("the features do not match the rows")
+        raise ValueError("the features do not match the rows")
     return schema, np.concatenate([np.arange(start, start + length) for start, length in runs])

@@ -1,0 +1,1 @@
+"""Results as pictures. Only a command that is asked for one imports matplotlib."""

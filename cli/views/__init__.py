@@ -1,0 +1,1 @@
+"""Results as text and tables for people, and as JSON."""
