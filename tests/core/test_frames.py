@@ -140,7 +140,9 @@ def test_an_index_in_another_order_is_refused():
     check_aligned(X, y=y, ids=y.reset_index(drop=True)[::-1], sample_weight=None, mask=[1, 2, 3])
     for values in (y[::-1], y[::-1].to_frame()):
         with pytest.raises(ValueError, match="y has the rows' index in another order: 'r' at position 0"):
-            check_aligned(X, y=values)
+            KNNClassifier(1).fit(X, values)
+        with pytest.raises(ValueError, match="another order"):
+            KNNRegressor(1).fit([(X, values)])
 
 
 def test_columns_are_chosen_by_name_or_position():

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from torchknn import KNNClassifier, KNNRegressor
-from torchknn._core.labels import as_label, as_labels, places_among
+from torchknn._core.labels import as_label, as_labels, flat_labels, places_among
 
 ROWS = [[0.0], [1.0]]
 Colour = enum.Enum("Colour", {"RED": "red", "BLUE": "blue"}, type=str)
@@ -35,6 +35,15 @@ def test_a_fraction_is_one_class_in_any_precision(first, second):
     model.partial_fit([[2.0], [3.0]], second([0.1, 0.7]))
     assert len(model.classes_) == 3
     assert model.score([[0.0], [1.0], [2.0]], first([0.1, 1 / 3, 0.1])) == 1
+
+
+def test_one_label_and_labels_of_any_shape():
+    given = [np.float32(0.1), torch.tensor(0.1), np.float32(2**40), np.int8(3), np.True_, np.array("a")]
+    assert list(map(repr, (as_label("y", value) for value in given))) == list(
+        map(repr, [0.1, 0.1, 2.0**40, 3, True, "a"])
+    )
+    assert as_labels(flat_labels([list(Colour), ["red", "red"]])).tolist() == ["red", "blue", "red", "red"]
+    assert as_labels(np.array(["é".encode()])).tolist() == ["é"]
 
 
 def test_different_numbers_stay_different():
@@ -70,6 +79,7 @@ def test_the_columns_of_every_library(column, values):
         (list(enum.Enum("Plain", "A B")), r"\.value"),
         ([[0], [1, 2]], "same number of values"),
         (np.array(["2020", "2021"], "datetime64[Y]"), "datetime64"),
+        (np.array([b"\xff"]), "bytes that are not text"),
         (torch.eye(2), "one label for each row"),
     ],
 )

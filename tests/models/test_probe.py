@@ -95,6 +95,11 @@ def test_an_encoder_that_reuses_its_narrow_output(dtype):
     assert probe(lambda x: buffer[: len(x)].copy_(x.view(-1, 3, 4)), *loaders(), KS) == expected(X.to(dtype))
 
 
+@pytest.mark.parametrize("encoder", [torch.Tensor.tolist, lambda x: x.numpy()[:, ::-1]])
+def test_embeddings_need_not_be_tensors(encoder):
+    assert probe(encoder, *loaders(), KS) == expected(X)
+
+
 def test_gradients_are_off_throughout():
     modes = []
 

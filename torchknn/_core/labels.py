@@ -25,8 +25,13 @@ def as_labels(y: Any, count: int | None = None, name: str = "y") -> np.ndarray:
     if labels.ndim != 1 or count not in (None, len(labels)):
         wanted = "each row" if count is None else f"each of the {count} rows"
         raise InputError(argument, f" must have one label for {wanted}; got shape {labels.shape}")
-    if labels.dtype.kind in "US":
-        return labels.astype(str, copy=False).astype(object)
+    if labels.dtype.kind == "S":
+        try:
+            labels = np.char.decode(labels, "utf-8")
+        except UnicodeDecodeError as error:
+            raise InputError(argument, f" has bytes that are not text: {error}") from None
+    if labels.dtype.kind == "U":
+        return labels.astype(object)
     if labels.dtype.kind in "OT":
         labels = _from_objects(argument, labels.astype(object, copy=False))
         if labels.dtype.kind == "O":
@@ -46,11 +51,20 @@ def as_labels(y: Any, count: int | None = None, name: str = "y") -> np.ndarray:
 
 
 def as_label(name: str, value: Any) -> str | int | float | bool:
-    """One checked label, as a plain Python value."""
-    value = value.item() if getattr(value, "shape", None) == () else value
-    if not isinstance(value, str | Real):
+    """One checked label, as a plain Python value. A narrow float's fraction is the one that it prints as."""
+    value = _label_array(Argument(name), value)[()] if getattr(value, "shape", None) == () else value
+    if not isinstance(value, str | Real | np.bool_):
         raise InputTypeError(Argument(name), f" must be a number or text; got {value!r}")
+    if isinstance(value, float | np.floating):
+        if not np.isfinite(value):
+            raise InputError(Argument(name), f" must be finite; got {value}")
+        value = float(str(value)) if value % 1 else float(value)
     return as_labels([value], name=name).tolist()[0]
+
+
+def flat_labels(y: Any) -> np.ndarray:
+    """Labels of any shape in row-major order, still to be checked."""
+    return _label_array(Argument("y"), y).ravel()
 
 
 def _label_array(name: Argument, y: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Feature scaling, learnt to the same bits on every device and however the rows are split."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -46,12 +47,7 @@ class Scaling(NamedTuple):
         if not isinstance(rows, Tensor):
             raise InputError(Argument("scale"), " needs dense rows, as shifting would fill sparse ones")
 
-        def blocks(dtype: torch.dtype = torch.float64) -> Iterator[Tensor]:
-            for block in _blocks(rows):
-                values = rows[block] if live is None else rows[block][live[block]]
-                if len(values):
-                    yield _copy_for_columns(values, dtype)
-
+        blocks = partial(_copied_blocks, rows, live)
         ends = rows.new_full((2, rows.shape[1]), torch.inf, dtype=torch.float64)
         for values in blocks(result_dtype(rows)):
             ends = torch.minimum(ends, torch.stack([values.amin(0), -values.amax(0)]))
@@ -90,7 +86,7 @@ class Scaling(NamedTuple):
             scaled = torch.from_numpy(np.empty(rows.shape))
         else:
             scaled = self.shift.new_empty(rows.shape)
-        for block in _blocks(scaled):
+        for block in _blocks(len(scaled), _block_rows(scaled)):
             scaled[block].copy_(rows[block]).sub_(self.shift).div_(self.spread)
         try:
             return as_numbers("X", scaled)
@@ -101,11 +97,16 @@ class Scaling(NamedTuple):
             ) from None
 
 
-def _copy_for_columns(values: Tensor, dtype: torch.dtype) -> Tensor:
-    """A copy whose columns are quick to reduce: on the CPU, a few must each lie in one run."""
-    if values.shape[1] >= 32 or not values.is_cpu:
-        return values.to(dtype, copy=True)
-    return values.new_empty(values.shape[::-1], dtype=dtype).T.copy_(values)
+def _copied_blocks(rows: Tensor, live: Tensor | None, dtype: torch.dtype = torch.float64) -> Iterator[Tensor]:
+    """The live rows, a block at a time in one buffer. On the CPU, a few columns reduce faster as runs."""
+    step = _block_rows(rows)
+    shape = min(len(rows), step), rows.shape[1]
+    as_runs = rows.is_cpu and shape[1] < 32
+    buffer = rows.new_empty(shape[::-1], dtype=dtype).T if as_runs else rows.new_empty(shape, dtype=dtype)
+    for block in _blocks(len(rows), step):
+        values = rows[block] if live is None else rows[block][live[block]]
+        if len(values):
+            yield buffer[: len(values)].copy_(values)
 
 
 def _is_noise(low: Tensor, high: Tensor, sizes: Tensor, dtype: torch.dtype) -> Tensor:
@@ -120,15 +121,20 @@ def _is_noise(low: Tensor, high: Tensor, sizes: Tensor, dtype: torch.dtype) -> T
 def _sums(blocks: Iterable[Tensor], like: Tensor, gather: Gather) -> Tensor:
     """Column sums of values from 0 to 1, added as two-limb integers, whose sum has no order to depend on."""
     limbs = like.new_zeros((2, len(like)), dtype=torch.int64)
+    coarse = like[:0]
     for values in blocks:
-        coarse = values.mul_(_LIMB).floor()
+        coarse = coarse if coarse.shape == values.shape else torch.empty_like(values)
+        torch.floor(values.mul_(_LIMB), out=coarse)
         limbs[0] += coarse.sum(0).long()
         limbs[1] += values.sub_(coarse).mul_(_LIMB).round_().sum(0).long()
     coarse, fine = gather(limbs).sum(0).double()
     return (coarse + fine * (1 / _LIMB)) * (1 / _LIMB)
 
 
-def _blocks(rows: Tensor) -> Iterator[slice]:
-    """Few enough rows at a time that float64 adds their limbs exactly."""
-    step = max(1, batch_elements(rows.device) // rows.shape[1])
-    return (slice(start, start + step) for start in range(0, len(rows), step))
+def _block_rows(rows: Tensor) -> int:
+    """Few enough that float64 adds their limbs exactly."""
+    return max(1, batch_elements(rows.device) // rows.shape[1])
+
+
+def _blocks(count: int, step: int) -> Iterator[slice]:
+    return (slice(start, start + step) for start in range(0, count, step))

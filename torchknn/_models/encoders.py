@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.utils._pytree import tree_map
 
+from torchknn._core.inputs import as_numbers
 from torchknn._util.errors import Argument, InputError, InputTypeError
 
 from .loaders import described, is_pair
@@ -59,7 +60,7 @@ class Encoder:
                 module.training = training
 
     def embed(self, name: str, batch: Any) -> tuple[Tensor, Any]:
-        """The embeddings of a batch of the loader `name`, a row for each sample, and the batch's labels."""
+        """The checked embeddings of a batch of the loader `name`, a row for each sample, and its labels."""
         inputs, labels = self._split(name, batch)
         inputs = inputs if self.device is None else _moved(inputs, self.device)
         output = self._run(inputs)
@@ -72,10 +73,11 @@ class Encoder:
                 Argument("output_transform"),
                 ", a function from that to a tensor with a row for each input",
             )
-        if not getattr(embeddings, "shape", None):
+        values = as_numbers(f"the encoder's output for a batch of {name}", embeddings)
+        if not values.ndim or 0 in values.shape[1:]:
             culprit = Argument("encoder" if self._transform is None else "output_transform")
-            raise InputTypeError(culprit, f" must return a row for each input; got {embeddings!r:.80}")
-        return torch.as_tensor(embeddings)[..., None].flatten(1), labels
+            raise InputError(culprit, f" must return a row for each input; got shape {tuple(values.shape)}")
+        return values[..., None].flatten(1), labels
 
     def _run(self, inputs: Any) -> Any:
         keywords, first, self._untried = self._keywords(inputs), self._untried, False
@@ -158,7 +160,7 @@ def _moved(inputs: Any, device: torch.device) -> Any:
 
 def _embeddings_in(output: Any, inputs: Any) -> Any:
     """The output itself, or what a Hugging Face model's output offers as embeddings; None if in doubt."""
-    if hasattr(output, "shape"):
+    if hasattr(output, "shape") or (isinstance(output, list) and all(type(row) is list for row in output)):
         return output
 
     def part(key: str) -> Any:

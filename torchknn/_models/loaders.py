@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import BatchSampler, DistributedSampler, default_collate
 
+from torchknn._core.frames import check_aligned
 from torchknn._core.inputs import as_numbers, result_dtype
 from torchknn._util.errors import Argument, InputError, InputTypeError
 
@@ -31,6 +32,7 @@ def row_batches(name: str, loader: Any) -> Iterator[tuple[Any, Any]]:
         if not is_pair(batch):
             raise InputTypeError(Argument(name), f" must be {_needed(name)}; got {described(batch)}")
         rows, targets = (_joined(name, batch[0]), _joined("y", batch[1])) if collated else batch
+        check_aligned(rows, y=targets)
         yield unpadded(name, rows, padded), unpadded(name, targets, padded)
 
 

@@ -10,7 +10,6 @@ import torch.distributed as dist
 from torch import Tensor
 
 from torchknn._core.growing import Growing
-from torchknn._core.inputs import as_rows
 from torchknn._core.labels import as_labels, encode, joined, places_among
 from torchknn._core.metric import Metric
 from torchknn._core.weighting import Weighting
@@ -105,6 +104,8 @@ def probe(
         sizes = [k for k in sizes if k <= len(train.rows)]
         counts = _scored(train, test, sizes, weighting, ties, options)
     tested, known, *hits = counts if ranks is None else np.sum(ranks.share(counts), 0).tolist()
+    if not tested:
+        raise InputError(Argument("test_loader"), " must have at least one sample; got none")
     if not known:
         raise InputError(
             Argument("test_loader"),
@@ -119,8 +120,7 @@ def _embedded(encoder: Encoder, name: str, loader: Any, device: torch.device | N
     """A copy of the embeddings and labels of a loader's samples."""
     store, labels = None, []
     for batch, padded in batches(name, loader):
-        output, given = encoder.embed(name, batch)
-        rows = as_rows(f"the encoder's output for a batch of {name}", output)
+        rows, given = encoder.embed(name, batch)
         labels.append(unpadded(name, _labels(name, given, len(rows)), padded))
         rows = unpadded(name, rows, padded)
         rows = rows if device is None else move(rows, device)
