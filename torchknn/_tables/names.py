@@ -9,11 +9,8 @@ _CODE = {*_ID, "class", "classes", "code", "category", "type", "group", "cluster
 _MONEY = {"price", "cost", "charges", "sales", "revenue", "profit", "salary", "wage", "income"}
 _VERDICT = {"outcome", "diagnosis", "survived", "churn", "bought", "purchased", "approved", "fraud", "spam"}
 _OUTCOME = {*_MONEY, *_VERDICT, "result", "response", "quality", "rating", "purchase", "passed"}
-_QUANTITY = {
-    *_MONEY,
-    *("amount", "balance", "value", "budget", "loan", "total", "count", "population", "volume", "size"),
-    *("area", "length", "distance", "mileage", "miles", "km", "weight", "duration", "views", "followers"),
-}
+_QUANTITY = _MONEY | {"amount", "balance", "value", "budget", "loan", "total", "count", "population", "views"}
+_QUANTITY |= {"volume", "size", "area", "length", "distance", "mileage", "miles", "km", "weight", "duration"}
 _NUMBERED = {"customer", "client", "account", "user", "member", "patient", "student", "employee", "sample"}
 _NUMBERED |= {"order", "invoice", "ticket", "policy", "phone", "serial", "key", "ref", "no", "nr"}
 _ROW_NAMES = re.compile(

@@ -27,8 +27,10 @@ def refuse_columns(faults: Sequence[tuple[str | int, Message]]) -> None:
         raise InputError(faults[0][1], *mend, " if it holds categories")
     raise InputError(
         listed_faults([fault for _, fault in faults]),
-        *("\nCorrect them, or leave them out with ", ignore),
-        *(", or name any that hold categories with ", Argument("categorical")),
+        "\nCorrect them, or leave them out with ",
+        ignore,
+        ", or name any that hold categories with ",
+        Argument("categorical"),
     )
 
 

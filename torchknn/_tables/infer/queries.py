@@ -1,7 +1,6 @@
 """New rows for a model. Rows to test on and rows to predict take this one way from a file to a matrix."""
 
 import os
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -12,25 +11,19 @@ import numpy as np
 from torchknn._tables.io.libsvm import columns_of, stacked
 from torchknn._tables.io.numerals import is_number
 from torchknn._tables.io.table import Block, Hints, Progress, Table
-from torchknn._tables.wording import counted, joined, listed, read_as, shortened
-from torchknn._util.errors import Argument, InputError, Message
+from torchknn._tables.wording import joined, listed, read_as
+from torchknn._util.errors import InputError, Message
 
 from ._old import Queries  # noqa: F401  TEMPORARY
 from .categories import places_in, sorted_words
 from .checks import listed_faults
 from .columns import Column, distinct_texts
 from .examples import Examples
-from .kinds import describe_stray
 from .matching import match_columns, match_table  # noqa: F401 TEMPORARY
 from .points import parse_point  # noqa: F401  TEMPORARY
-from .schema import Feature, Schema
+from .schema import Schema
 from .totals import mark_totals
-
-_STRAY = Message("left out, for a value that is no usable number")
-_GAP = Message("left out, for a missing value; training with ", Argument("impute", True), " would fill it")
-_UNLABELLED = Message("left out, with no label")
-_UNSEEN = Message("with a category that no training row has")
-_TWIN = Message("with a category that the training rows spell differently")
+from .troubles import GAP, STRAY, TWIN, UNLABELLED, UNSEEN, Troubles
 
 
 @dataclass(frozen=True)
@@ -62,9 +55,7 @@ class QueryTable:
         self.name = table.name
         self.table, self.features, self.label = match_table(schema, table, labelled)
         self.rows = self.usable = self.totals = 0  # so far
-        self.strays: dict[int, Message] = {}  # the first in each column
-        self._troubled_rows: Counter[Message] = Counter()
-        self._first_case: dict[Message, Message] = {}
+        self.troubles = Troubles(self.table)
 
     @property
     def header(self) -> list[str]:
@@ -83,11 +74,7 @@ class QueryTable:
 
     @property
     def notes(self) -> list[Message]:
-        notes = [
-            Message(f"{counted(rows, 'row')} ", trouble, " (see ", self._first_case[trouble], ")")
-            for trouble, rows in self._troubled_rows.items()
-            if rows
-        ]
+        notes = self.troubles.notes()
         if self.table.left_out:
             notes.append(Message(f"left out of {self.name}: ", joined(", ", self.table.left_out)))
         if self.table.encoding:
@@ -106,89 +93,59 @@ class QueryTable:
             yield self._fitted(block, count)
             if progress:
                 progress(round(1000 * block.done), 1000)
-        if self.rows and not self.usable and (self.label is None or not self.strays):
+        if self.rows and not self.usable and (self.label is None or not self.troubles.strays):
             purpose = "classified" if self.label is None else "tested"
             raise InputError(f"no row of {self.name} can be {purpose}: ", joined("; ", self.notes))
 
     def _fitted(self, block: Block, count: int) -> QueryBlock:
         """The block, of which only the first `count` rows lie above the totals."""
-        wanted = np.arange(len(block.lines)) < count
-        troubles = {t: np.zeros(len(wanted), dtype=bool) for t in (_UNLABELLED, _STRAY, _GAP, _UNSEEN, _TWIN)}
-
-        def record(trouble: Message, rows: np.ndarray, at: int, written: Column, unit: str = "") -> None:
-            if (rows := rows & wanted).any():
-                troubles[trouble] |= rows
-                case = self._case(trouble, block.lines, int(rows.argmax()), at, written, unit)
-                self._first_case.setdefault(trouble, case)
-                if trouble is _STRAY:
-                    self.strays.setdefault(at, case)
-
-        def numbers(at: int, written: Column, unit: str, gap: Message | None) -> Column:
-            if unit == "%" and self.table.unit == "row":
-                _check_percentages(self.name, written)
-            column, strays = written.as_numbers(self.table.notation, unit)
-            record(_STRAY, strays, at, written, unit)
-            if gap and column.has_gaps:
-                record(gap, column.missing & ~strays, at, written)
-            return column
-
-        labels = None
-        if self.label is not None:
-            labels = Column.of(self.schema.label, block.cells[self.label])
-            if self.schema.task == "regress":
-                labels = numbers(self.label, labels, self.schema.label_unit, _UNLABELLED)
-            else:
-                labels = labels.as_labels()
-                record(_UNLABELLED, labels.missing, self.label, labels)
-            wanted &= ~troubles[_UNLABELLED]
-        columns = []
-        for at, feature in self.features.items():
-            column = Column.of(feature.name, block.cells[at])
-            if feature.categories is None:
-                column = numbers(at, column, feature.unit, _GAP if feature.fill is None else None)
-            else:
-                column = column.as_words()
-                for trouble, rows in _misfits(feature, column).items():
-                    record(trouble, rows, at, column)
-            columns.append(column)
-
-        usable = wanted.copy()
-        self._troubled_rows[_UNLABELLED] += int(troubles.pop(_UNLABELLED).sum())
-        for trouble, rows in troubles.items():
-            self._troubled_rows[trouble] += int((rows & usable).sum())
-            if trouble in (_STRAY, _GAP):
-                usable &= ~rows
+        self.troubles.start(block.lines, count)
+        labels = None if self.label is None else self._labels(self.label, block.cells[self.label])
+        columns = [self._feature(at, block.cells[at]) for at in self.features]
+        entries = columns_of(block.entries, self.schema.indices or ()) if self.table.sparse else None
+        usable = self.troubles.finish()
         self.rows += len(usable)
         self.totals += len(usable) - count
         self.usable += int(usable.sum())
-        entries = columns_of(block.entries, self.schema.indices or ()) if self.table.sparse else None
         return QueryBlock(self.schema, block, columns, labels, usable, entries)
 
-    def _case(
-        self, trouble: Message, lines: np.ndarray, row: int, at: int, written: Column, unit: str
-    ) -> Message:
-        where = self.table.where(lines[row], at)
-        if trouble is _STRAY:
-            return Message(where, ": ", describe_stray(written.word(row), self.table.notation, unit))
-        return Message(f"{where}: {shortened(written.word(row))!r}" if trouble in (_UNSEEN, _TWIN) else where)
+    def _labels(self, at: int, cells: np.ndarray) -> Column:
+        written = Column.of(self.schema.label, cells)
+        if self.schema.task == "regress":
+            return self._numbers(at, written, self.schema.label_unit, UNLABELLED)
+        labels = written.as_labels()
+        self.troubles.add(UNLABELLED, labels.missing, at, labels)
+        return labels
 
+    def _feature(self, at: int, cells: np.ndarray) -> Column:
+        feature = self.features[at]
+        written = Column.of(feature.name, cells)
+        if feature.categories is None:
+            return self._numbers(at, written, feature.unit, GAP if feature.fill is None else None)
+        column = written.as_words()
+        words = column.words or []
+        unseen = np.less(places_in(feature.categories, words), 0)
+        known = set(feature.categories)
+        twins = ~unseen & np.array([word not in known for word in words], dtype=bool)
+        self.troubles.add(UNSEEN, column.mapped(unseen, False), at, column)
+        self.troubles.add(TWIN, column.mapped(twins, False), at, column)
+        if feature.fill is None:
+            self.troubles.add(GAP, column.missing, at, column)
+        return column
 
-def _misfits(feature: Feature, column: Column) -> dict[Message, np.ndarray]:
-    """Masks of the rows whose words are not just the feature's categories."""
-    categories, words = feature.categories or [], column.words or []
-    places = places_in(categories, words)
-    twins = [place >= 0 and categories[place] != word for place, word in zip(places, words, strict=True)]
-    misfits = {_UNSEEN: column.mapped(np.less(places, 0), False), _TWIN: column.mapped(twins, False)}
-    return misfits | ({_GAP: column.missing} if feature.fill is None else {})
-
-
-def _check_percentages(name: str, written: Column) -> None:
-    """A sheet that shows 8.9% stores 0.089, so stored numbers cannot be trusted to be percentages."""
-    if any(map(is_number, written.as_words().words or ())):
-        raise InputError(
-            f"{name}: {written.name!r} was in % in the training table, and its numbers here may be fractions "
-            "or percentages. Save both tables in the same format"
-        )
+    def _numbers(self, at: int, written: Column, unit: str, gap: Message | None) -> Column:
+        """The column as numbers. A missing one is the trouble `gap`, if any."""
+        if unit == "%" and self.table.unit == "row" and any(map(is_number, written.as_words().words or ())):
+            raise InputError(  # A sheet that shows 8.9% stores 0.089.
+                f"{self.name}: {written.name!r} was in % in the training table, and its numbers here may be "
+                "fractions or percentages. Save both tables in the same format"
+            )
+        column, strays = written.as_numbers(self.table.notation, unit)
+        if written.words is not None:
+            self.troubles.add(STRAY, strays, at, written, unit)
+        if gap and column.has_gaps:
+            self.troubles.add(gap, column.missing & ~strays, at, written)
+        return column
 
 
 def _texts(cells: np.ndarray) -> list[str]:
@@ -219,9 +176,9 @@ def read_test(
         parts = [
             (block.usable, block.entries, block.labels, *block.columns) for block in queries.blocks(progress)
         ]
-    if queries.strays:
-        faults = listed_faults([queries.strays[at] for at in sorted(queries.strays)])
-        end = ". " if len(queries.strays) == 1 else "\n"
+    if strays := queries.troubles.strays:
+        faults = listed_faults([strays[at] for at in sorted(strays)])
+        end = ". " if len(strays) == 1 else "\n"
         raise InputError(faults, end, "Correct such a value, or mark it as missing with NA")
     if not parts:
         raise InputError(f"{queries.name} has no rows")
@@ -261,7 +218,7 @@ def _classes(
         notes.append(
             Message(f"{name} has classes that no training row has, which count as mistakes: {listed(new)}")
         )
-    if twins := [f"{word!r} as {known!r}" for word, known in meant.items() if word != known]:
+    if twins := [f"{word!r} as {twin!r}" for word, twin in meant.items() if word != twin]:
         notes.append(Message(f"{name} spells classes differently; read {listed(twins)}"))
     classes = sorted_words(known + new)
     return classes, labels.mapped(places_in(classes, [meant.get(word, word) for word in words]), -1)

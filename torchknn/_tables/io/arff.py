@@ -6,7 +6,8 @@ from itertools import islice
 
 from torchknn._util.errors import InputError
 
-from .layout import WHITESPACE, Layout
+from .layout import Layout
+from .records import WHITESPACE
 
 _ATTRIBUTE = re.compile(r"""@attribute\s+(?:'((?:[^'\\]|\\.)*)'|"([^"]*)"|([^\s{]+))\s*(\S.*)""", re.I)
 _UNREADABLE = {

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 from functools import partial
 
+from torchknn._tables import limits
 from torchknn._tables.wording import counted
 from torchknn._util.errors import InputError
 
@@ -11,8 +12,7 @@ from .arff import arff_layout, is_arff, plain_arff_rows
 from .layout import find_layout
 from .libsvm import is_libsvm, libsvm_table
 from .orange import orange_layout
-from .parsing import Parser
-from .table import Block, Hints, Table
+from .table import Block, Hints, Table, check_width
 from .text import TextFile
 
 BLOCK_CHARACTERS = 1 << 21
@@ -32,6 +32,8 @@ def text_table(file: TextFile, hints: Hints, expected: Collection[str], sheet_wi
     left_out = [f"{counted(layout.titles, 'line')} above the table"] if layout.titles else []
 
     def blocks(as_written: Collection[int], keep_empty: bool) -> Iterator[Block]:
+        from .parsing import Parser  # and so pandas, which a refusal need not wait for
+
         parser = Parser(name, layout, as_written, keep_empty)
         size = max(BLOCK_CHARACTERS, min(_BLOCK_ROWS * len(lines[-1]), 8 * BLOCK_CHARACTERS))
         with file.opened() as read:
@@ -66,6 +68,8 @@ def _first_lines(file: TextFile) -> list[str]:
     with file.opened() as read:
         while (rows < 5 or (rows < 1000 and characters < 1 << 17)) and (line := read(0)):
             lines.append(line)
+            if len(line) > limits.COLUMNS and '"' not in line:  # Splitting such a line would take long.
+                check_width(file.name, 1 + max(map(line.count, ",;|")))
             if line.strip() and not line.startswith(("# ", "%")):
                 rows += 1
                 characters += len(line)

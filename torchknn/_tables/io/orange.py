@@ -4,7 +4,8 @@ import re
 
 from torchknn._util.errors import InputError
 
-from .layout import Layout, split_line
+from .layout import Layout
+from .records import split_line
 
 _TYPE = re.compile(r"c|continuous|numeric|d|discrete|categorical|s|string|text|t|time")
 _FLAG = re.compile(r"c|class|m|meta|i|ignore|w|weight|\S+=\S*")

@@ -15,8 +15,9 @@ from torchknn._tables.wording import counted
 from torchknn._util.errors import InputError
 
 from .cells import MISSING_NUMBERS
-from .layout import WHITESPACE, Layout, comment_pattern, split_line
+from .layout import Layout
 from .numerals import is_vast
+from .records import WHITESPACE, comment_pattern, split_line
 
 _THREADS = 2  # that parse ahead; pandas lets go of the interpreter while it does
 # Before 3.1, pandas rounds the last digit of a float wrongly unless it is asked not to.
