@@ -41,8 +41,7 @@ def _scores(result: Evaluation) -> Iterator[Line]:
     rows = counted(result.n_test, "test row")
     rows = f"{result.correct:,} of {rows}" if result.classes else rows
     low, high = result.interval
-    brief = "{:.1%}" if result.classes else "{:z.3f}"
-    interval = "" if math.isnan(low) else f"; 95% interval {brief.format(low)} to {brief.format(high)}"
+    interval = "" if math.isnan(low) else f"; 95% interval {figure(score, low)} to {figure(score, high)}"
     headline = Toned(figure(score, scores[score]), "good")
     yield Line(f"{capitalised(SCORE_NAMES[score])} ", headline, f" ({rows}{interval})")
     usual = np.unique(result.tested.usual).tolist()

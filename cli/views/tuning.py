@@ -22,7 +22,7 @@ def lopsided_notes(tuning: Tuning, examples: Examples, score_given: bool) -> lis
         changes.append("balanced class weights are tried too")
     if not changes or not (dominant := dominant_class(examples)):
         return []
-    return [f"{dominant[1]:.0%} of the rows are {shortened(dominant[0])}, so {' and '.join(changes)}"]
+    return [f"{dominant[1]:.0%} of the rows are {shortened(dominant[0])}, so {', and '.join(changes)}"]
 
 
 def blocks(tuning: Tuning, examples: Examples, top: int, method: str, fit: str) -> Iterator[Block]:

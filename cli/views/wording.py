@@ -89,7 +89,8 @@ def scale_notes(gains: Sequence[Gain | None], scales: Sequence[str | None]) -> l
         figure(score, sum(values) / len(clear))
         for values in ([gain.unscaled for gain in clear], [gain.scaled for gain in clear])
     )
-    grounds = f"leave-one-out on the training rows gives {SCORE_NAMES[score]} {scaled}, against {unscaled}"
+    trial = f"leave-one-out on {counted(clear[0].rows, 'training row')}"
+    grounds = f"{trial} gives {SCORE_NAMES[score]} {scaled}, against {unscaled}"
     if not any(scales):
         return [f"--max-distance keeps the data's units. With --scale standard, {grounds} unscaled"]
     where = f" in {len(clear)} of {counted(len(gains), 'fold')}" if len(gains) > 1 else ""

@@ -32,7 +32,7 @@ def test_noise_is_seldom_taken_for_a_gain():
                 table([1, 9, 50], 100, seed)[0], labels, "classify", NO_CATEGORIES, {}
             )
         )
-    assert chosen <= 4
+    assert chosen <= 5
 
 
 def test_the_order_of_the_rows_changes_neither_the_sample_nor_the_choice(monkeypatch):

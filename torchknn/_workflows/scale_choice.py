@@ -15,7 +15,8 @@ _MOST_ROWS = 3000
 _MOST_CELLS = 1 << 18
 _LARGE_JOB = 1_000_000  # pairs of a row and a query
 _MOST_NEIGHBORS = 25
-_NOISE = 2.0  # standard errors
+_NOISE = 1.645  # standard errors, which chance passes one time in twenty
+_FEWEST_WINS = 5  # Chance gives four wins and no loss more often than that.
 _ALIKE = 1.25  # Columns whose spreads are within this factor are on one scale already.
 _COMPARED = ("p", "metric", "weights", "temperature", "ties", "tie_break", "class_weight")
 
@@ -26,6 +27,7 @@ class Gain(NamedTuple):
     score: str
     unscaled: float
     scaled: float
+    rows: int  # in the sample
 
 
 def gain_by_scaling(
@@ -67,8 +69,8 @@ def gain_by_scaling(
         unscaled, scaled = ((guess == targets) * worth / worth.mean() for guess in guesses)
         wins = scaled - unscaled
     # If neither were better, each row's win would be as likely to be a loss: McNemar's test, for classes.
-    if wins.sum() > _NOISE * math.hypot(*wins.tolist()):
-        return Gain(score, float(unscaled.mean()), float(scaled.mean()))
+    if wins.sum() > _NOISE * math.hypot(*wins.tolist()) and np.count_nonzero(wins > 0) >= _FEWEST_WINS:
+        return Gain(score, float(unscaled.mean()), float(scaled.mean()), len(rows))
     return None
 
 
