@@ -11,6 +11,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from torchknn._engines.tensor.triton import trust
+
 GPU = torch.device("cuda", 0)
 PROPERTIES = {"device": GPU, "is_cuda": True, "is_cpu": False}
 
@@ -68,6 +70,11 @@ class PretendCuda(TorchFunctionMode):
         return marked(result) if gpu else result
 
 
+class Stream:
+    def record_event(self):
+        return None
+
+
 def install(monkeypatch):
     """Make `torch.cuda` report one card, and return the mode that stands in for it."""
     answers = {
@@ -80,7 +87,9 @@ def install(monkeypatch):
         "memory_allocated": 0,
         "is_bf16_supported": True,
         "device": nullcontext(),
+        "current_stream": Stream(),
     }
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
+    monkeypatch.setattr(trust, "_present", lambda device: False)  # Triton's interpreter is too slow
     return PretendCuda()

@@ -14,7 +14,8 @@ from torchknn._core.inputs import as_rows
 from torchknn._core.metric import Metric
 from torchknn._engines.compiled.scan.engine import ScanEngine
 from torchknn._engines.interface import Request
-from torchknn._engines.tensor import selection
+from torchknn._engines.tensor import engine as tensor_engine
+from torchknn._engines.tensor import finish
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 
@@ -87,8 +88,8 @@ def test_tf32_and_autocast_change_nothing(engine, precision, autocast):
 @pytest.mark.parametrize("name", ["direct", "torch-screen"])
 @pytest.mark.parametrize("kind", ["normal", "0/1 columns", "far to near", "tight clusters"])
 def test_many_small_tiles_and_batches(monkeypatch, name, kind):
-    monkeypatch.setattr(selection, "working_bytes", lambda device: 40_000)
-    monkeypatch.setattr(selection, "batch_elements", lambda device: 2048)
+    monkeypatch.setattr(tensor_engine, "working_bytes", lambda device: 40_000)
+    monkeypatch.setattr(finish, "batch_elements", lambda device: 2048)
     queries, rows = oracle.hard_data(kind, 4321, 12, 20)
     for k in (1, 9, 500):
         oracle.check(knn(queries, rows, k, engine=name), queries, rows, k)

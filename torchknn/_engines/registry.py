@@ -3,10 +3,10 @@
 from .compiled.declarations import SCAN, TREE
 from .compiled.screen.declarations import SCREEN
 from .sparse.declarations import SPARSE, SPARSE_DIRECT
-from .tensor.declarations import DIRECT, TORCH_SCREEN, TRITON
+from .tensor.declarations import CUDA_SCREEN, DIRECT, TORCH_SCREEN, TORCH_TREE, TRITON
 
 ENGINES = {
     engine.name: engine
-    for engine in (DIRECT, SCAN, TREE, SCREEN, TORCH_SCREEN, TRITON, SPARSE, SPARSE_DIRECT)
+    for engine in (DIRECT, SCAN, TREE, SCREEN, TORCH_TREE, TORCH_SCREEN, CUDA_SCREEN, TRITON, SPARSE, SPARSE_DIRECT)
 }
 NAMES = ("auto", *ENGINES)

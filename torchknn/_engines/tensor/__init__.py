@@ -1,1 +1,1 @@
-"""Engines made of torch operations, which run on any device. They differ only in their lower bounds."""
+"""Engines that run on any torch device. They differ in their screens, and share one finish (engine.py)."""

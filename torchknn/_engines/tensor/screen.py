@@ -1,14 +1,69 @@
-"""The screen in plain torch operations."""
+"""The engines that bound every pair in low precision: in plain torch, or in Triton's kernels."""
 
-from torchknn._core.metric import Points
-from torchknn._engines.tensor.bounds.differences import Differences
-from torchknn._engines.tensor.bounds.products import HalfProducts
+from collections.abc import Iterator
 
-from .selection import Screen, TensorEngine
+from torch import Tensor
+
+from torchknn._core.metric import Metric, Points
+from torchknn._engines.interface import Request
+from torchknn._util.errors import Argument, InputError
+
+from .bounds import differences
+from .bounds.products import DoubleProducts, HalfProducts, may_multiply
+from .candidates import Ask, Screen
+from .declarations import kernels_save
+from .direct import Distances
+from .engine import Index, TensorEngine
+from .triton.screens import fused_screen
+from .triton.trust import TRITON, unavailable
+
+
+class SingleDistances(Distances):
+    """`torch.cdist` in float32, if that holds the values."""
+
+    efforts = (1, 8)
+
+    def prepare(self, queries: Points) -> Tensor:
+        return differences.coordinates(queries, self.metric)
 
 
 class TorchScreenEngine(TensorEngine):
-    """Any device and any metric; quick for p=2 and cosine, and for other p with few columns."""
+    """Any device and any metric, without Triton; quick for p=2, cosine and `dot`."""
 
-    def screen(self, points: Points) -> Screen:
-        return (HalfProducts if self.metric.p == 2 else Differences)(points, self.metric)
+    def uses_kernels(self, queries: Tensor, request: Request) -> bool:
+        return False
+
+    def screens(self, index: Index, ask: Ask, kernels: bool) -> Iterator[Screen]:
+        points, metric, whole = index.points, self.metric, ask.request.spans is None
+        multiplies = metric.p == 2 and may_multiply(points.rows.device)
+        if kernels and (fused := fused_screen(metric, ask, points.rows.shape[1])):
+            index.forget(HalfProducts)
+            yield index.screen(fused)
+        elif multiplies and whole:
+            yield index.screen(HalfProducts)
+        elif not multiplies and metric.follows_norm and differences.holds_in_float32(points):
+            yield SingleDistances(points, metric)
+        few = metric.dimensions(points.rows.shape[1]) <= 4
+        yield (DoubleProducts if not metric.follows_norm or (multiplies and not few) else Distances)(
+            points, metric
+        )
+
+
+class CudaScreenEngine(TorchScreenEngine):
+    """Triton's kernels once they are worth starting and have proved themselves, and plain torch till then."""
+
+    def uses_kernels(self, queries: Tensor, request: Request) -> bool:
+        seen = self.rows.shape[0] if request.spans is None else request.spans.longest
+        return TRITON.serves(queries.device, kernels_save(self.metric, seen, *queries.shape, request.k))
+
+
+class TritonEngine(TorchScreenEngine):
+    """Triton's kernels whatever the size of the job, unless they fail."""
+
+    def __init__(self, rows: Tensor, metric: Metric) -> None:
+        if needed := unavailable(rows.device):
+            raise InputError(Argument("engine"), f" 'triton' needs {needed}; use 'screen'")
+        super().__init__(rows, metric)
+
+    def uses_kernels(self, queries: Tensor, request: Request) -> bool:
+        return TRITON.trusted(queries.device)

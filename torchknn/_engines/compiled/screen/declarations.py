@@ -23,5 +23,5 @@ SCREEN = Declaration(
     compiled=True,
     distinct="compiled.copies:distinct_queries",
     device_type="cpu",
-    elsewhere="torch-screen",
+    elsewhere="cuda-screen",
 )

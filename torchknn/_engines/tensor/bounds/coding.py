@@ -1,9 +1,18 @@
-"""What the low-precision screens share: rounding points to codes, and allowing for the error of that.
+"""Float16 codes for products, and what their bound allows for. `triton.screens` computes the same.
 
-Points are framed (`sampling.Frame`) and rounded, and each keeps its distance e from its code. By the
-triangle inequality |q - x| >= |Q - X| - eq - ex. A subclass bounds |Q - X|, the codes' own distance.
+A point x is framed (`sampling.Frame`) and rounded to a code X, and its error e = |x - X| is computed.
+As (a + b)^2 <= (1 + t) a^2 + (1 + 1/t) b^2 for any t, the triangle inequality gives
+
+    (1 + t) |q - x|^2 >= |Q - X|^2 - 2 (1 + 1/t) (eq^2 + ex^2).
+
+So each point carries one term, its squared length less its allowances, and the bound is the two terms
+less 2 Q.X. Under `dot`, ab <= (t a^2 + b^2 / t) / 2 splits the errors of -2 q.x between the two alike.
+
+A product of two float16 values is exact in float32, and TF32 holds every float16. What is left is the
+error of the float32 sum, which tensor cores may truncate: under `epsilon` (|Q|^2 + |X|^2).
 """
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -11,79 +20,70 @@ from torch import Tensor
 
 from torchknn._core.metric import Metric, Points
 from torchknn._engines.sampling import Frame
-from torchknn._engines.tensor.selection import Bounds, Screen, in_groups
 from torchknn._util.devices import batch_elements
 
+from .differences import holds_in_float32
 
-class Coded(NamedTuple):
-    """Points in low precision, with their float32 squared lengths and coding errors."""
-
-    codes: Tensor
-    norms: Tensor
-    errors: Tensor
+CLAMP = 2.0**15
+SPLIT = 2.0**-10  # t
+UNBOUNDED = -1e37
+"""The term of a point that was clamped under `dot`, where clamping spoils the bound."""
 
 
-class CodedScreen:
-    """A `Screen` on codes of `dtype`, which are at most `clamp` in size."""
+class Coding(NamedTuple):
+    """A point's term is `length` |X|^2 - `error` e^2."""
 
-    group = 64
-    dtype: torch.dtype
-    clamp: float
-    sharper: Screen | None = None
+    centre: Tensor
+    gain: float
+    length: float
+    error: float
+    signed: bool  # whether the bound is on -2 q.x
+    narrow: bool  # whether float32 holds the centre, which is made of the rows' values, and the gain
 
-    def __init__(self, points: Points, metric: Metric, frame: Frame) -> None:
-        self.metric, self.columns = metric, points.rows.shape[1]
-        self.epsilon = (self.columns + 64) * 2.0**-22
-        self.bytes_per_value = 8 if points.rows.is_cpu else 2
-        self.centre, self.gain = torch.from_numpy(frame.centre).to(points.rows.device), frame.gain
-        self.rows = self.prepare(points)
+    @staticmethod
+    def of(points: Points, metric: Metric) -> "Coding":
+        rows = points.rows
+        signed, epsilon = not metric.follows_norm, (rows.shape[1] + 64) * 2.0**-22
+        centre, gain = Frame.of(rows, metric)
+        if signed:  # a shift would change the products
+            gain = math.ldexp(1.0, -math.frexp(max(1 / gain, float(abs(centre).max())))[1])
+            centre = 0 * centre
+        # Beyond `epsilon`, the factors cover the float32 sums that make the terms themselves.
+        length = (-SPLIT / 4 if signed else 1) - 1.5 * epsilon
+        error = (1 + 4 / SPLIT if signed else 2 + 2 / SPLIT) * (1.01 + epsilon)
+        narrow = holds_in_float32(points) and 2.0**-60 < gain < 2.0**60
+        shift = torch.from_numpy(centre).to(rows.device, non_blocking=True)
+        return Coding(shift, gain, length, error, signed, narrow)
 
-    def prepare(self, queries: Points) -> Coded:
-        count, device = len(queries.rows), queries.rows.device
-        coded = Coded(self.empty_codes(count), *torch.empty(2, count, dtype=torch.float32, device=device))
-        step = max(1, batch_elements(device) // self.columns)
+    def encode(self, points: Points, codes: Tensor) -> Tensor:
+        """Write the points' `codes`, and return their float32 terms."""
+        count, columns = points.rows.shape
+        terms = torch.empty(count, dtype=torch.float32, device=codes.device)
+        step = max(1, 2 * batch_elements(codes.device) // columns)
         for start in range(0, count, step):
             part = slice(start, start + step)
-            framed = in_frame(queries.take(part), self.centre, self.gain, self.clamp)
-            codes = framed.to(self.dtype)
-            codes.masked_fill_(codes.abs() < torch.finfo(self.dtype).tiny, 0)  # hardware may flush subnormals
-            coded.codes[part, : self.columns] = codes
-            coded.norms[part], errors = self.terms(framed, codes.double())
-            coded.errors[part] = errors * (1 + 2.0**-20) + 2.0**-100
-        return coded
+            framed = self._framed(points.take(part))
+            codes[part] = framed.hardshrink(2.0**-14)  # hardware may flush subnormal codes
+            lengths = torch.linalg.vector_norm(codes[part], dim=1, dtype=torch.float32)
+            clamped = framed.abs().amax(1) >= CLAMP if self.signed else None
+            errors = framed.sub_(codes[part]).norm(dim=1).add_(lengths, alpha=2.0**-22).add_(2.0**-40)
+            torch.sub(
+                lengths.square_().mul_(self.length), errors.square_(), alpha=self.error, out=terms[part]
+            )
+            if clamped is not None:
+                terms[part].masked_fill_(clamped, UNBOUNDED)
+        return terms
 
-    def bounds(self, queries: Coded, rows: slice, group: int) -> Bounds:
-        bounds = self.reduced(queries, rows, group)
-        row_errors = self.rows.errors[rows].view(group, -1).amax(0)
-        for totals in bounds.tables:
-            self.root(totals, queries).mul_(1 - 2.0**-20).sub_(queries.errors[:, None]).sub_(row_errors)
-        return bounds
+    def bounds(self, totals: Tensor) -> Tensor:
+        """`Candidates.bounds` from float64 values of the two terms less 2 Q.X."""
+        if self.signed:
+            return (totals / (2 * self.gain) / self.gain).masked_fill_(totals < UNBOUNDED / 2, -torch.inf)
+        return totals.clamp_(min=0).mul_(1 / (1 + SPLIT)).sqrt_().div_(self.gain)
 
-    def reduced(self, queries: Coded, rows: slice, group: int) -> Bounds:
-        """The two least `totals` in each group."""
-        return in_groups(self.totals(queries, rows), group)
-
-    def empty_codes(self, count: int) -> Tensor:
-        raise NotImplementedError
-
-    def terms(self, framed: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
-        """Each point's entry in `Coded.norms`, and its error, with that of the framing itself."""
-        raise NotImplementedError
-
-    def totals(self, queries: Coded, rows: slice) -> Tensor:
-        """A (queries, rows) table that orders each query's rows as |Q - X| does."""
-        raise NotImplementedError
-
-    def root(self, totals: Tensor, queries: Coded) -> Tensor:
-        """Turn totals into lower bounds on |Q - X|, in place."""
-        raise NotImplementedError
-
-
-def in_frame(points: Points, centre: Tensor, gain: float, clamp: float) -> Tensor:
-    """New float64 coordinates, in a `Frame`."""
-    return (points.coordinates() - centre).mul_(gain).clamp_(-clamp, clamp)
-
-
-def rounded_up(radius: Tensor) -> Tensor:
-    """A float32 that is no smaller."""
-    return (radius * (1 + 2.0**-20) + 2.0**-100).float()
+    def _framed(self, points: Points) -> Tensor:
+        """New float32 coordinates, each within 2^-24 of its size."""
+        if self.narrow and holds_in_float32(points):
+            framed = (points.rows - self.centre.float()).mul_(self.gain)
+        else:
+            framed = (points.coordinates() - self.centre).mul_(self.gain).float()
+        return framed.clamp_(-CLAMP, CLAMP)

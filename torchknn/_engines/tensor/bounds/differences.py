@@ -1,59 +1,47 @@
-"""Bounds for any p from float32 differences."""
+"""Bounds for any p from floating-point differences of the values as they are: only the arithmetic rounds."""
+
+import math
 
 import torch
 from torch import Tensor
 
-from torchknn._core.metric import Metric, Points
-from torchknn._engines.sampling import CLAMP, Frame
+from torchknn._core.metric import Kind, Metric, Points
 
-from .coding import Coded, CodedScreen, rounded_up
+_EXPONENTS = {torch.float32: 120, torch.float64: 1000}
 
 
-class Differences(CodedScreen):
-    """The triangle inequality holds in the p-norm itself, or below p=1 in its p-th power.
+def holds_in_float32(points: Points) -> bool:
+    """Whether float32 holds the coordinates exactly."""
+    dtype = points.rows.dtype
+    return points.scales is None and dtype.itemsize <= (4 if dtype.is_floating_point else 2)
 
-    A point's error is taken in the 1-norm, which exceeds those above it. Beyond p=8, the largest
-    difference is the bound.
-    """
 
-    dtype = torch.float32
+def coordinates(points: Points, metric: Metric) -> Tensor:
+    """The coordinates that matter to a bound, exactly, and in float32 where its arithmetic will do."""
+    narrow = holds_in_float32(points) and metric.kind != Kind.GENERAL
+    values = points.rows.float() if narrow else points.coordinates()
+    return values[..., : metric.dimensions(values.shape[-1])]
 
-    def __init__(self, points: Points, metric: Metric) -> None:
-        self.total = {1.0: "SUM", 2.0: "SQUARES"}.get(metric.p, "MAX" if metric.p > 8 else "POWERS")
-        self.clamp = 2.0**12 if self.total == "POWERS" else CLAMP  # so that the totals stay finite
-        self.power = min(metric.p, 1.0)
-        # Differences of float32 values lose nothing to a large offset, and would lose something to centring.
-        centred = points.rows.dtype == torch.float64 or metric.unit_length or self.total == "POWERS"
-        super().__init__(points, metric, Frame.of(points.rows, metric, centred=centred))
 
-    def bytes_per_pair(self, group: int) -> float:
-        return 8 + 32 / group
+def bounding_power(p: float) -> float:
+    """Beyond p=16 the powers overflow at ordinary sizes, and the largest difference is a close bound."""
+    return p if p <= 16 else math.inf
 
-    def empty_codes(self, count: int) -> Tensor:
-        return torch.empty(self.columns, count, dtype=self.dtype, device=self.centre.device).T
 
-    def terms(self, framed: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
-        errors = framed.sub_(codes).abs_().add_(codes.abs_(), alpha=2.0**-50).pow_(self.power).sum(1)
-        return torch.zeros_like(errors), errors
+def norms(differences: Tensor, p: float, dim: int) -> Tensor:
+    return torch.linalg.vector_norm(differences, bounding_power(p), dim)
 
-    def radius(self, reach: Tensor) -> Tensor:
-        return rounded_up((reach * self.gain + 1e-300) ** self.power)
 
-    def totals(self, queries: Coded, rows: slice) -> Tensor:
-        """A column at a time: `torch.cdist` on CUDA spends 256 threads on each pair, however narrow."""
-        codes = self.rows.codes[rows]
-        totals = codes.new_zeros(len(queries.codes), len(codes))
-        sizes = torch.empty_like(totals)
-        for left, right in zip(queries.codes.T, codes.T, strict=True):
-            torch.sub(left[:, None], right, out=sizes).abs_()
-            if self.total == "MAX":
-                torch.maximum(totals, sizes, out=totals)
-            else:  # A p that float32 rounds to 0 would give a difference of 0 the power 1.
-                totals.add_(sizes if self.total == "SUM" else sizes.pow_(max(self.metric.p, 2.0**-100)))
-        return totals
+def finite(values: Tensor, p: float) -> Tensor:
+    """Bring norms back from overflow, in place: the sum of powers was at least 2^120, or 2^1000."""
+    power = p if 1 < p <= 16 else 1
+    return values.clamp_(max=2.0 ** (_EXPONENTS[values.dtype] / power))
 
-    def root(self, totals: Tensor, queries: Coded) -> Tensor:
-        # The GPU's quick exp2 and log2 are good to about 2^-13 over this range; powers may round up from 0.
-        error = self.epsilon + (2.0**-10 if self.total == "POWERS" else 0)
-        totals.mul_(max(0.0, 1 - error)).sub_(self.columns * 2.0**-120).clamp_(min=0)
-        return totals.pow_(1 / self.metric.p) if 1 < self.metric.p <= 8 else totals
+
+def lowered(values: Tensor, p: float, columns: int) -> Tensor:
+    """Finite computed norms as float64 lower bounds. Float64's relative error is left to `Metric.slack`."""
+    power = p if 1 < p <= 16 else 1
+    vanished = 2.0 ** (-_EXPONENTS[values.dtype] / power)  # a smaller sum of powers has lost its digits
+    if values.dtype == torch.float64:
+        return values - vanished
+    return values.double().mul_(max(0.0, 1 - (columns + 64) * 2.0**-23)).sub_(vanished * columns)

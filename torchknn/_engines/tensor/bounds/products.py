@@ -1,97 +1,118 @@
-"""Bounds for p=2 and cosine from matrix products, as |Q - X|^2 = |Q|^2 + |X|^2 - 2 Q.X."""
+"""Bounds from matrix products, for every metric with p=2: |q - x|^2 = |q|^2 + |x|^2 - 2 q.x."""
 
 import math
+import os
 
 import torch
 from torch import Tensor
 
 from torchknn._core.metric import Metric, Points
-from torchknn._engines.sampling import CLAMP, Frame
-from torchknn._engines.tensor.selection import Bounds, in_groups
+from torchknn._engines.tensor.candidates import Ask
 
-from .coding import Coded, CodedScreen, in_frame, rounded_up
+from .coding import Coding
+from .tables import TableScreen
+
+_PLACES = (2.0**15, 2.0**4, 2.0**-7, 2.0**-14)
+_UNITS = (2.0**15, 2.0**4, 2.0**-7, 2.0**-18)
 
 
-class HalfProducts(CodedScreen):
-    """Float16 codes, on tensor cores where there are any.
+class HalfProducts(TableScreen):
+    """Float16 codes (see `coding`), on tensor cores where there are any.
 
-    A product of two float16 values is exact in float32, and TF32 holds every float16, so TF32 changes
-    nothing. What is left is the error of the float32 sum, which tensor cores may truncate: under
-    `epsilon` * (|Q|^2 + |X|^2), by which the squared lengths are shortened.
+    Half of a row's term rides in four spare columns, as digits that float16 holds, rounded down. Against a
+    query's negated code and the digits' place values, one product gives the table, with nothing to add.
     """
 
-    dtype = torch.float16
-    clamp = 2.0**15
+    efforts = (1, 8)
+    terms_per_call = 1 << 31
 
     def __init__(self, points: Points, metric: Metric) -> None:
-        frame = Frame.of(points.rows, metric)
-        super().__init__(points, metric, frame)
-        self.sharper = DoubleProducts(points, frame)
-
-    def bytes_per_pair(self, group: int) -> float:
-        return (4 if self.centre.is_cuda else 12) + 32 / group
-
-    def empty_codes(self, count: int) -> Tensor:
-        """Zeros, padded to the multiple of 16 columns that tensor cores need."""
-        return torch.zeros(
-            count, math.ceil(self.columns / 16) * 16, dtype=self.dtype, device=self.centre.device
-        )
-
-    def terms(self, framed: Tensor, codes: Tensor) -> tuple[Tensor, Tensor]:
-        lengths = codes.norm(dim=1)
-        return lengths.square() * (1 - self.epsilon), framed.sub_(codes).norm(dim=1) + lengths * 2.0**-50
-
-    def radius(self, reach: Tensor) -> Tensor:
-        return rounded_up(reach * self.gain)
-
-    def totals(self, queries: Coded, rows: slice) -> Tensor:
-        """|X|^2 - 2 Q.X."""
-        values = products(queries.codes, self.rows.codes[rows])
-        return torch.add(self.rows.norms[rows], values, alpha=-2, out=values)
-
-    def root(self, totals: Tensor, queries: Coded) -> Tensor:
-        return totals.add_(queries.norms[:, None]).clamp_(min=0).sqrt_()
-
-
-class DoubleProducts:
-    """Bounds on squared distances in float64, for tight clusters far apart, which float16 cannot tell apart.
-
-    The errors of framing and of the sums come to under (columns + 64) / 2^50 of |q|^2 + |x|^2, by which
-    those are shortened. It stores nothing: each tile of rows is framed as it comes.
-    """
-
-    group = 64
-    bytes_per_value = 16
-    sharper = None
-
-    def __init__(self, points: Points, frame: Frame) -> None:
-        self.points, self.gain = points, frame.gain
-        self.centre = torch.from_numpy(frame.centre).to(points.rows.device)
-
-    def bytes_per_pair(self, group: int) -> float:
-        return 8 + 32 / group
+        super().__init__(points, metric)
+        self.coding = Coding.of(points, metric)
+        self.pair_bytes, self.value_bytes = (8, 8) if points.rows.is_cpu else (4, 4)
+        self.codes, terms = self._encode(points)
+        left = (terms.double() / 2 - _UNITS[-1]).clamp_(max=2.0**26 - 1)
+        for column, (place, unit) in enumerate(zip(_PLACES, _UNITS, strict=True), self.columns):
+            digit = (left / unit).trunc_()  # under 2^11 in size
+            self.codes[:, column] = digit * (unit / place)
+            left.sub_(digit, alpha=unit)
+        self.codes[:, self.columns].masked_fill_(terms < -(2.0**26), -math.inf)
 
     def prepare(self, queries: Points) -> tuple[Tensor, Tensor]:
-        framed = in_frame(queries, self.centre, self.gain, CLAMP)
-        shortened = 1 - (framed.shape[1] + 64) * 2.0**-50
-        return framed, framed.norm(dim=1).square() * shortened - 2.0**-900  # which covers any underflow
+        codes, terms = self._encode(queries)
+        codes.neg_()
+        for column, place in enumerate(_PLACES, self.columns):
+            codes[:, column].fill_(place)
+        return codes, terms.double()[:, None]
 
-    def radius(self, reach: Tensor) -> Tensor:
-        return (reach * self.gain).square() * (1 + 2.0**-40)
+    def table(self, prepared: tuple[Tensor, Tensor], places: slice, ask: Ask) -> Tensor:
+        return products(prepared[0], self.codes[places])
 
-    def bounds(self, queries: tuple[Tensor, Tensor], rows: slice, group: int) -> Bounds:
-        (left, left_norms), (right, right_norms) = queries, self.prepare(self.points.take(rows))
-        bounds = in_groups(torch.addmm(right_norms, left, right.T, alpha=-2), group)
-        for totals in bounds.tables:
-            totals.add_(left_norms[:, None])
-        return bounds
+    def bounds(self, values: Tensor, prepared: tuple[Tensor, Tensor]) -> Tensor:
+        return self.coding.bounds(torch.add(prepared[1], values, alpha=2))
+
+    def _encode(self, points: Points) -> tuple[Tensor, Tensor]:
+        """The codes, padded with zeros to the multiple of 8 columns that tensor cores need, and the terms."""
+        shape = len(points.rows), math.ceil((self.columns + len(_PLACES)) / 8) * 8
+        codes = torch.empty(shape, dtype=torch.float16, device=points.rows.device)
+        codes[:, self.columns :].zero_()
+        return codes, self.coding.encode(points, codes[:, : self.columns])
+
+
+class DoubleProducts(TableScreen):
+    """Float64 products: for `dot`, and for tight clusters far apart, which float16 cannot tell apart.
+
+    The errors of centring and of the sums come to under (columns + 64) / 2^50 of |q|^2 + |x|^2, or under
+    `dot` of the sum of the products' sizes. It stores nothing: each tile of rows is read as it comes.
+    """
+
+    value_bytes = 16
+    terms_per_call = 1 << 31
+
+    def prepare(self, queries: Points) -> Tensor:
+        return queries.coordinates()
+
+    def table(self, prepared: Tensor, places: slice, ask: Ask) -> Tensor:
+        rows = self.batches(places, prepared.shape[0], ask).coordinates()
+        queries, error = prepared.unflatten(0, (rows.shape[0], -1)), (self.columns + 64) * 2.0**-50
+        if not self.metric.follows_norm:
+            sizes = queries.abs().sum(2, keepdim=True).mul_(-error) * rows.abs().amax(2)[:, None]
+            return _subtract_products(sizes, queries, rows, 1).flatten(0, 1)
+        some = queries[:, :7].sort(1).values
+        centre = some[:, some.shape[1] // 2, None]
+        queries, rows = ((side - centre).clamp_(-(2.0**480), 2.0**480) for side in (queries, rows))
+        left, right = (side.square().sum(2).mul_(1 - error) for side in (queries, rows))
+        return _subtract_products(left[:, :, None] + right[:, None], queries, rows, 2).flatten(0, 1)
+
+    def bounds(self, values: Tensor, prepared: Tensor) -> Tensor:
+        if not self.metric.follows_norm:
+            return values.clone()
+        return (values - 2.0**-1000).clamp_(min=0).sqrt_()  # which covers any underflow
+
+
+def _subtract_products(table: Tensor, queries: Tensor, rows: Tensor, times: int) -> Tensor:
+    if may_multiply(table.device):
+        return table.baddbmm_(queries, rows.mT, alpha=-times)
+    for left, right in zip(queries.unbind(2), rows.unbind(2), strict=True):
+        table.addcmul_(left[:, :, None], right[:, None], value=-times)
+    return table
+
+
+def may_multiply(device: torch.device) -> bool:
+    """In deterministic mode, older versions of torch refuse cuBLAS unless its workspace is fixed."""
+    return not (
+        device.type == "cuda"
+        and torch.are_deterministic_algorithms_enabled()
+        and torch.__version__ < "2.10"
+        and os.environ.get("CUBLAS_WORKSPACE_CONFIG") not in (":4096:8", ":16:8")
+    )
 
 
 def products(queries: Tensor, rows: Tensor) -> Tensor:
     """The dot products of float16 codes, summed in float32 or better whatever torch's settings are."""
     with torch.autocast(queries.device.type, enabled=False):
         if queries.is_cpu:  # here float32 products may be set to round their inputs to bfloat16
-            return (queries.double() @ rows.double().T).float()
+            return queries.double() @ rows.double().T
         if _sums_halves_in_float32(queries.device):
             return torch.mm(queries, rows.T, out_dtype=torch.float32)
         return queries.float() @ rows.float().T
