@@ -125,7 +125,7 @@ def test_optical_digits_published_accuracies(engine, shared_data):
     train, test = (
         np.loadtxt(shared_data / f"tables/optdigits.{end}", delimiter=",") for end in ("tra", "tes")
     )
-    model = KNNClassifier(11, **engine).fit(train[:, :-1], train[:, -1])
+    model = KNNClassifier(11, ties="first", **engine).fit(train[:, :-1], train[:, -1])
     published = [98.00, 97.38, 97.83, 97.61, 97.89, 97.77, 97.66, 97.66, 97.72, 97.55, 97.89]
     for k, accuracy in enumerate(published, 1):
         model.k = k
@@ -141,6 +141,6 @@ def test_fashion_mnist_accuracies(p, published):
         )
 
     rows, queries = (read(f"{part}-images-idx3", 16).reshape(-1, 784) for part in ("train", "t10k"))
-    model = KNNClassifier(5, p, scale="standard").fit(rows, read("train-labels-idx1", 8))
+    model = KNNClassifier(5, p, scale="standard", ties="first").fit(rows, read("train-labels-idx1", 8))
     for model.weights, accuracy in zip(("uniform", "distance"), published, strict=True):
         assert model.score(queries, read("t10k-labels-idx1", 8)) == pytest.approx(accuracy, abs=0.001)
