@@ -1,5 +1,6 @@
 """How an engine says what it supports and what it costs, without being imported."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from torchknn._core.metric import Metric
+from torchknn._util.threads import NO_FORK
 
 
 class Job(NamedTuple):
@@ -35,6 +37,8 @@ class Cost(NamedTuple):
     call: float = 0.0
     hopeful: bool = False
     """Whether `query` holds only for suitable data, so that the engine must be tried before it is trusted."""
+    forecast: float = math.inf
+    """What the engine's `Declaration.forecast` takes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +62,8 @@ class Declaration:
     """Whether it needs numba, which small jobs do not start."""
     distinct: str | None = None
     """The `module:function` that merges equal queries for it: see `compiled.copies.distinct_queries`."""
+    forecast: str | None = None
+    """The `module:function` that tells a hopeful `Cost.query` from a sample, before the engine is built."""
     device_type: str | None = None
     """The only kind of device that it runs on."""
     elsewhere: str | None = None
@@ -68,4 +74,5 @@ class Declaration:
 def load(path: str) -> Any:
     """The class or function at a `Declaration`'s path."""
     module, name = path.split(":")
-    return getattr(import_module(f"{__package__}.{module}"), name)
+    with NO_FORK:
+        return getattr(import_module(f"{__package__}.{module}"), name)

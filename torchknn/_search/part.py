@@ -17,6 +17,8 @@ from torchknn._util.one_thread import take
 from torchknn._util.threads import Once
 
 _TRIAL_SHARE = 0.125
+_FORECAST_SHARE = 0.03
+_HOPELESS = 8
 _SMALLEST_INDEX = 256
 _LARGEST_COPY = 128 << 20
 """The most bytes of allowed rows that are copied out, where an engine could take the mask instead."""
@@ -54,9 +56,9 @@ class Part:
         """The queries so far. Many small searches come to deserve the engine that one large search would."""
         self.worth_keeping = False
         """Whether an engine that takes time to build has been built."""
-        self._engines = Once[str, Engine]()
+        self._engines: Once[str, Engine] = Once()
         self._ready: dict[str, Engine] = {}
-        self._trials = Once[tuple[str, int], float]()
+        self._trials: Once[tuple[str, int], float] = Once()
         self._selection: _Selection | None = None
 
     def subset(self, rows: Tensor | slice) -> "Part":
@@ -168,7 +170,7 @@ class Part:
     def _tried(self, hope: Offer, rival: Offer, job: Job, queries: Tensor, request: Request) -> Offer:
         """The better of two offers. A hopeful one is tried on a few queries, if that costs little."""
         engine, key = hope.engine, (hope.engine.name, job.k.bit_length())
-        if key not in self._trials and hope.cost.build > rival.nanoseconds * _TRIAL_SHARE:
+        if key not in self._trials and not self._worth_trying(hope, rival, job, queries):
             return rival
         plain, each = (
             Request(request.k, first_row=request.first_row, expected=request.expected),
@@ -180,6 +182,18 @@ class Part:
             self._ready = {name: built for name, built in self._ready.items() if name != engine.name}
             self._engines.forget(engine.name)
         return hope._replace(nanoseconds=nanoseconds) if nanoseconds < rival.nanoseconds else rival
+
+    def _worth_trying(self, hope: Offer, rival: Offer, job: Job, queries: Tensor) -> bool:
+        """A build that costs little is risked unless the forecast is hopeless; another, if it is good."""
+        engine, cheap = hope.engine, hope.cost.build <= rival.nanoseconds * _TRIAL_SHARE
+        if engine.name in self._ready or hope.cost.forecast > rival.nanoseconds * _FORECAST_SHARE:
+            return cheap
+        likely = self._trials.get(
+            (f"{engine.name} forecast", job.k.bit_length()),
+            lambda _: guarded(engine, lambda: load(engine.forecast)(self.rows, self.metric, queries, job.k)),
+        )
+        nanoseconds = hope.cost.build + max(likely / job.share, hope.cost.query) * job.queries
+        return nanoseconds < rival.nanoseconds * (_HOPELESS if cheap else 1)
 
 
 def _roughly(count: int) -> int:

@@ -66,11 +66,6 @@ class Indexed:
         return searched
 
 
-def weight_of(searched: Any, row: Value) -> Value:
-    """A row's `Searched.weights`."""
-    return _or_default(searched.weights, row, 1)
-
-
 def may_be_found(searched: Any, row: Value) -> Value:
     """Whether a row, or a copy that it stands for, is allowed."""
     return choose(
@@ -80,7 +75,6 @@ def may_be_found(searched: Any, row: Value) -> Value:
 
 
 is_allowed = inline(types.boolean)(may_be_found)
-weight = inline(types.int64)(weight_of)
 
 
 @contextmanager

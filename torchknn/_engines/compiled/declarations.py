@@ -16,18 +16,15 @@ def _scan_cost(job: Job) -> Cost:
     if job.metric.kind == Kind.GENERAL and job.columns > _ALWAYS_PRUNED_COLUMNS:
         measured = rows * min(1, job.columns / 32)
     sweeping = rows * (job.columns + 4) * SCAN_STEP * (1 if job.metric.follows_norm else 1.5)
-    reading = (job.rows * 0.5 + rows * (2 + job.columns * 0.15)) / min(job.queries, 64)
-    return Cost(0, 100 + reading + sweeping + measured * (measuring + 15))
+    reading = (job.rows * 0.5 + rows * (1.5 + job.columns * 0.1)) / min(job.queries, 64)
+    return Cost(0, 60 + reading + sweeping + measured * (measuring + 15))
 
 
 def _tree_cost(job: Job) -> Cost:
     always_pruned = job.metric.dimensions(job.columns) <= _ALWAYS_PRUNED_COLUMNS and job.metric.p >= 1
-    query = 150 + job.k * (25 + measure_nanoseconds(job.metric, job.columns))
-    return Cost(
-        2e5 + job.rows * (35 + 3 * tree_columns(job.columns) + job.columns / 4),
-        query / job.share,
-        hopeful=not always_pruned,
-    )
+    query = 150 + job.k * (35 + measure_nanoseconds(job.metric, job.columns))
+    build = 6e4 + job.rows * (15 + 6 * tree_columns(job.columns) + job.columns / 4)
+    return Cost(build, query / job.share, hopeful=not always_pruned, forecast=1.5e5 + 6e3 * job.columns)
 
 
 SCAN = Declaration(
@@ -51,6 +48,7 @@ TREE = Declaration(
     ties=True,
     radius=True,
     compiled=True,
+    forecast="compiled.tree.engine:forecast",
     distinct="compiled.copies:distinct_queries",
     device_type="cpu",
 )

@@ -143,6 +143,12 @@ def lowest_bit(mask: Value) -> Value:
     return simd.trailing_zeros(mask)
 
 
+@inline(types.int64)
+def bit_count(mask: Value) -> Value:
+    """The number of bits that are set."""
+    return simd.call("llvm.ctpop.i64", torch.int64, 0, mask)
+
+
 def aligned(size: int, dtype: Any, *, zeroed: bool = False) -> np.ndarray:
     """A flat array that starts on a cache line."""
     spare = (np.zeros if zeroed else np.empty)(size + 64, dtype)

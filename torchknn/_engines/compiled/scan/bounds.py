@@ -37,9 +37,10 @@ BAND = 4
 _SLAB = 64
 """Columns are taken so many at a time, so that a panel stays in the nearest cache."""
 _STEP = 32
+_AHEAD = 2048
 _TINY = 2.0**-50
 
-Read = Callable[[Value, int, Value], Value]
+Read = Callable[[Value, int, Value | None], Value]
 
 
 class Scratch(NamedTuple):
@@ -134,12 +135,14 @@ def bound_chunk(
         with loop(0, count, PANEL) as first, loop(0, norm.columns, _SLAB) as column:
             columns = (norm.columns - column).minimum(_SLAB)
             with loop(first, count.minimum(first + PANEL), TILE) as tile:
-                by_reader(partial(_stage, scratch.rows + tile, count - tile, column, columns, scratch))
+                by_reader(partial(_stage, rows, scratch.rows + tile, count - tile, column, columns, scratch))
                 _turn(scratch.panel + _SLAB * PANEL, scratch.panel + (tile - first), columns)
             by_kind(partial(_sweep, first, column, columns, members, scratch))
 
     def along_rows() -> None:
-        by_kind(lambda kind: by_reader(partial(_each_pair, kind, count, norm.columns, members, scratch)))
+        by_kind(
+            lambda kind: by_reader(partial(_each_pair, kind, rows, count, norm.columns, members, scratch))
+        )
 
     # A panel takes about as long to make as six queries take without one, besides adding up their lanes.
     choose((members * (norm.columns + 64) <= norm.columns * 6 + 32, along_rows), (None, across_rows))
@@ -150,6 +153,7 @@ def bound_chunk(
 
 def _each_pair(
     kind: Kind,
+    rows: Any,
     count: Value,
     columns: Value,
     members: Value,
@@ -158,16 +162,27 @@ def _each_pair(
 ) -> None:
     """Bound one pair at a time, with a column in each lane."""
     epsilon = scratch.epsilon.to(torch.float32)
+    whole, size = columns & -_STEP, rows.columns * rows.itemsize
     with loop(0, count) as place, loop(0, members) as member:
+        ahead = scratch.rows[place] * size + _AHEAD
         read, point = row_reader(scratch.rows[place]), scratch.points + member * scratch.width
         total = Variable(constant(0, torch.float32, _STEP))
-        with loop(0, columns, _STEP) as column:
-            values = read(column, _STEP, (columns - column).minimum(_STEP))
+
+        def add(column: Value, lanes: Value | None) -> None:
+            rows.data.prefetch(ahead + column * rows.itemsize)
+            rows.data.prefetch(ahead + column * rows.itemsize + 64)
+            values = read(column, _STEP, lanes)
             total.value = _step(kind, total.value, values, point.load(column, _STEP), epsilon)
+
+        with loop(0, whole, _STEP) as column:
+            add(column, None)
+        with when(whole < columns):
+            add(whole, columns - whole)
         scratch.bounds[member * scratch.stride + place] = _finished(kind, total.value.fold(_joining(kind)))
 
 
 def _stage(
+    rows: Any,
     numbers: Memory,
     count: Value,
     first: Value,
@@ -177,9 +192,15 @@ def _stage(
 ) -> None:
     """Write some columns of a tile of rows as float32, row after row."""
     staged = scratch.panel + _SLAB * PANEL
+    # What this row's place will need next: its next slab, or else the row of the next panel.
+    further = constant(_SLAB, torch.int64).where(first + _SLAB < rows.columns, -first)
+    ahead = constant(0, torch.int64).where(further > 0, PANEL)
     with loop(0, count.minimum(TILE)) as place:
         read = row_reader(numbers[place])
         with loop(0, columns, TILE) as column:
+            rows.data.prefetch(
+                ((numbers[place] + ahead) * rows.columns + first + column + further) * rows.itemsize
+            )
             staged[place * _SLAB + column] = read(first + column, TILE, (columns - column).minimum(TILE))
 
 

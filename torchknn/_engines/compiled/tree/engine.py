@@ -93,11 +93,11 @@ class TreeEngine:
         return sum(spent)
 
 
-def forecast(rows: Tensor, metric: Metric, queries: Tensor, request: Request) -> float:
+def forecast(rows: Tensor, metric: Metric, queries: Tensor, k: int) -> float:
     """The `Cost.query` of a tree that is yet to be built, from how it grows between trees of two samples."""
-    some, asked = queries[:: math.ceil(len(queries) / 8)].contiguous(), Request(min(request.k, 4))
+    some, asked = queries[:: math.ceil(len(queries) / 8)].contiguous(), Request(min(k, 4))
     few, more = (
         TreeEngine(torch.from_numpy(sample(rows, size)), metric).cost_of(some, asked) for size in _SAMPLES
     )
     growth = math.log(max(more / few, 1), _SAMPLES[1] / _SAMPLES[0])
-    return more * max(1, len(rows) / _SAMPLES[1]) ** min(growth, 1) * math.sqrt(request.k / asked.k)
+    return more * max(1, len(rows) / _SAMPLES[1]) ** min(growth, 1) * math.sqrt(k / asked.k)

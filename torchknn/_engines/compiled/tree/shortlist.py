@@ -16,10 +16,12 @@ from torchknn._engines.compiled.codegen.simd import (
     Variable,
     constant,
     first_lanes,
+    leading_zeros,
     loop,
-    while_,
 )
 from torchknn._engines.compiled.copies import MOST_COPIES
+
+from .build import LEAF
 
 LONGEST = 64
 """For a larger k, `kth_of` the rows noted is quicker, from time to time, than keeping a list."""
@@ -41,16 +43,39 @@ def clear(shortlist: Memory, k: Value) -> None:
 
 
 @inline()
-def insert(shortlist: Memory, k: Value, bound: Value, copies: Value) -> None:
-    """Add a bound, rounded up, `copies` times."""
-    value = ((bound >> 32) + 1).to(torch.int32)
-    place, going = Variable((k - 1) & -_WIDTH), Variable(constant(1, torch.bool))
-    with while_(lambda: going.value):
-        here = shortlist + (place.value + MOST_COPIES)
-        earlier = here.load(-copies, _WIDTH)
-        here[0] = here.load(0, _WIDTH).minimum(value).maximum(earlier)
-        going.value = (place.value > 0) & ((place.value <= 2 * _WIDTH) | (here[-1] > value))
-        place.value = place.value - _WIDTH
+def insert(shortlist: Memory, k: Value, bound: Value) -> None:
+    """Add a bound, rounded up."""
+    value = _upper_half(bound)
+    with loop(-((k - 1) & -_WIDTH), 1, _WIDTH) as back:
+        here = shortlist + (-back + MOST_COPIES)
+        current = here.load(0, _WIDTH)  # loads that straddle the last insertion's stores would stall
+        earlier = here.load(-_WIDTH, _WIDTH).pick(range(_WIDTH - 1, 2 * _WIDTH - 1), current)
+        here[0] = current.minimum(value).maximum(earlier)
+
+
+@inline()
+def insert_copies(shortlist: Memory, k: Value, bound: Value, copies: Value) -> None:
+    """`insert` a bound up to MOST_COPIES times."""
+    with loop(-((k - 1) & -_WIDTH), 1, _WIDTH) as back:
+        here = shortlist + (-back + MOST_COPIES)
+        here[0] = here.load(0, _WIDTH).minimum(_upper_half(bound)).maximum(here.load(-copies, _WIDTH))
+
+
+def _upper_half(bound: Value) -> Value:
+    return ((bound >> 32) + 1).to(torch.int32)
+
+
+@inline(types.int64)
+def kth_in_leaf(bounds: Memory, chosen: Value, k: Value) -> Value:
+    """`kth` of a leaf's bounds that have a bit in `chosen`, which are more than k."""
+    present = (
+        chosen.to(torch.int32).spread(LEAF) & constant([1 << lane for lane in range(LEAF)], torch.int32, LEAF)
+    ) != 0
+    own = _upper_half(bounds.load(0, LEAF)).where(present, _INFINITY)
+    values, ranks = Variable(own).memory, Variable(constant(0, torch.int32, LEAF))
+    with loop(0, -leading_zeros(chosen) + 64) as lane:
+        ranks.value = (ranks.value + 1).where(values[lane] <= own, ranks.value)
+    return own.where(ranks.value >= k.to(torch.int32), _INFINITY).fold(Value.minimum).to(torch.int64) << 32
 
 
 @inline(types.int64)

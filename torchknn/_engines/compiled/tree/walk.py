@@ -15,9 +15,9 @@ from numba import types
 
 from torchknn._core.metric import Kind
 from torchknn._core.ranking import EMPTY_SLOT
-from torchknn._engines.compiled.codegen.jit import aligned, inline, kernel, lowest_bit, pinned
+from torchknn._engines.compiled.codegen.jit import aligned, bit_count, inline, kernel, lowest_bit, pinned
 from torchknn._engines.compiled.codegen.simd import Value, Variable, choose, constant, first_lanes, loop
-from torchknn._engines.compiled.copies import Searched, weight
+from torchknn._engines.compiled.copies import Searched
 from torchknn._engines.compiled.costs import BETWEEN_PAUSES, TREE_STEP
 from torchknn._engines.compiled.lists import (
     Lists,
@@ -120,7 +120,15 @@ def _leaf_rows(tree: Any, norm: Any, link: Value, scratch: Any, limit: Value) ->
 
     norms = _norms(norm, LEAF, gaps)
     scratch.leaf[0] = norms
+    for place in range(0, LEAF, 8):
+        tree.order.prefetch((link >> SIZE_BITS) + place)
     return ((norms <= limit) & first_lanes(link & ((1 << SIZE_BITS) - 1), LEAF)).bitmask()
+
+
+@inline(types.int64)
+def _within(scratch: Any, limit: Value) -> Value:
+    """A bit for each bound of the last leaf that is within the limit."""
+    return (scratch.leaf.load(0, LEAF) <= limit).bitmask()
 
 
 @pinned
@@ -144,7 +152,8 @@ def walk(
     """
     k, most, spent = lists.k, len(scratch.rows) - LEAF, 0.0
     # Where the norm is a loose bound, measuring early gives a much tighter limit.
-    loose, shortlisted = norm.leeway > 2, 0 < k <= shortlist.LONGEST
+    loose, masked = norm.leeway > 2, len(searched.allowed) > 0
+    shortlisted = k if k <= shortlist.LONGEST else 0
     usual = most if k == 0 or (shortlisted and not loose) else min(k, most)
     while start < stop:
         query = order[start] if len(order) else start
@@ -155,7 +164,7 @@ def walk(
             for column in range(norm.columns):
                 scratch.point[column] = coordinate(queries, query, tree.columns[column])
             clear(lists, 0)
-            shortlist.clear(scratch.shortlist, k if shortlisted else 0)
+            shortlist.clear(scratch.shortlist, shortlisted)
             frame = 0
             _open(tree, norm, 0, scratch, frame)
         limit, noted, due = _limit(norm, reach(searched.space, nth_distance(lists, 0, k))), 0, usual
@@ -163,7 +172,7 @@ def walk(
             if noted == 0 and (spent > BETWEEN_PAUSES or room(lists) < len(scratch.rows)):
                 return start, frame, spent
             link = _take_nearest(scratch, frame, limit)
-            spent += norm.columns * TREE_STEP
+            spent += (norm.columns + 8) * TREE_STEP
             if link == 0:
                 frame -= 2 * FAN
             elif link & ((1 << SIZE_BITS) - 1) == 0:
@@ -171,16 +180,19 @@ def walk(
                 _open(tree, norm, link >> SIZE_BITS, scratch, frame)
             else:
                 near = _leaf_rows(tree, norm, link, scratch, limit)
+                if shortlisted and not masked and bit_count(near) > k + 4:
+                    limit = min(limit, _limit_from_bound(norm, shortlist.kth_in_leaf(scratch.leaf, near, k)))
+                    near &= _within(scratch, limit)
                 while near:
-                    lane = lowest_bit(near)
+                    position, bound = (link >> SIZE_BITS) + lowest_bit(near), scratch.leaf[lowest_bit(near)]
                     near &= near - 1
-                    row, bound = tree.order[(link >> SIZE_BITS) + lane], scratch.leaf[lane]
-                    copies = weight(searched, row)
-                    if copies:
-                        if shortlisted:
-                            shortlist.insert(scratch.shortlist, k, bound, copies)
-                        scratch.bounds[noted], scratch.rows[noted] = bound, row
-                        prefetch(searched.rows, row)
+                    scratch.bounds[noted], scratch.rows[noted] = bound, position
+                    if len(searched.weights):
+                        copies = searched.weights[tree.order[position]]
+                        shortlist.insert_copies(scratch.shortlist, shortlisted, bound, copies)
+                        noted += copies != 0
+                    else:
+                        shortlist.insert(scratch.shortlist, shortlisted, bound)
                         noted += 1
                 if shortlisted:
                     limit = min(limit, _limit_from_bound(norm, shortlist.kth(scratch.shortlist, k)))
@@ -193,6 +205,9 @@ def walk(
                     kept += scratch.bounds[kept] <= limit
                 noted, due = kept, kept + k // 2
                 if frame < 0 or loose or k <= shortlist.LONGEST or due > most:
+                    for place in range(kept):
+                        scratch.rows[place] = tree.order[scratch.rows[place]]
+                        prefetch(searched.rows, scratch.rows[place])
                     offer_all(searched, scratch.rows, kept, queries, query, lists, 0)
                     settle(lists, 0)
                     limit = min(limit, _limit(norm, reach(searched.space, nth_distance(lists, 0, k))))
