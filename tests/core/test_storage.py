@@ -102,9 +102,10 @@ def test_part_of_a_strided_tensor_becomes_readable(dtype):
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.int16])
-def test_many_queries_are_converted_in_parts(dtype, monkeypatch):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_many_queries_are_converted_in_parts(dtype, device, monkeypatch):
     monkeypatch.setattr(inputs, "_WORTH_LEAVING", 100)
-    queries, rows = values(600, dtype)[::2, 1:], values(40, dtype, 1)[:, 1:]
+    queries, rows = values(600, dtype).to(device)[::2, 1:], values(40, dtype, 1).to(device)[:, 1:]
     assert as_queries("X", queries, 5)[0].data_ptr() == queries.data_ptr()
     for scale in (None, "standard"):
         model = KNNClassifier(3, scale=scale, chunk_size=70).fit(rows, range(40))

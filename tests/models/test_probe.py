@@ -1,7 +1,7 @@
 """`probe` against a plain vote, on the encoders and batches that users have."""
 
 import sys
-from collections import OrderedDict, UserDict
+from collections import OrderedDict, UserDict, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -66,6 +66,33 @@ def test_a_module_runs_in_eval_mode_and_gets_its_modes_back(classes):
     assert probe(encoder, train, test, KS) == expected(inputs.tanh(), labels)
     assert [module.training for module in encoder.modules()] == [True, True, True, False]
     assert not encoder[1].running_mean.any() and torch.equal(state, torch.get_rng_state())
+
+
+def test_a_module_that_acts_on_a_change_of_mode_is_changed_back():
+    class Merging(nn.Identity):
+        merged = False
+
+        def train(self, mode=True):
+            self.merged = not mode
+            return super().train(mode)
+
+    encoder = nn.Sequential(Merging(), Merging().eval())
+    probe(encoder, *loaders())
+    assert [(layer.training, layer.merged) for layer in encoder] == [(True, False), (False, True)]
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
+def test_nested_inputs_are_moved_in_their_own_containers(device):
+    Pair = namedtuple("Pair", "first rest")
+
+    class Nested(Vision):
+        def forward(self, batch):
+            assert isinstance(batch, UserDict)
+            return (batch["pair"].first + batch["pair"].rest[0]) * self.gain
+
+    parts = loaders(lambda x, y: (UserDict(pair=Pair(x / 2, [x / 2, "text"])), y))
+    assert probe(Nested().to(device), *parts, KS) == expected(X)
+    assert parts[0][0][0]["pair"].first.is_cpu
 
 
 def test_tied_rows_share_their_places():

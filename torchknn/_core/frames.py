@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,35 +16,39 @@ _FEW_COLUMNS = 8
 """Up to this many, columns are quicker to fetch one by one than as a frame."""
 
 
-def frame_values(name: str, data: Any, stored: Callable[[np.dtype], np.dtype]) -> tuple[Source, Any]:
-    """A frame as an array of exactly its values, and how errors name them. Other data is returned as it is.
+class Values(NamedTuple):
+    """Data on its way to being an array, what errors call it, and whether that array is ours alone."""
+
+    source: Source
+    data: Any
+    fresh: bool
+
+
+def frame_values(name: str, data: Any, stored: Callable[[np.dtype], np.dtype]) -> Values:
+    """A frame as an array of exactly its values. Other data is left as it is.
 
     Columns of several dtypes are joined in `stored(dtype)`, for the dtype that holds them all.
     """
-    if _holds_pandas(data):
-        return Source(name), match_columns(name, data, column_names(data))
-    if not hasattr(type(data), "columns"):
-        return Source(name), data
+    if isinstance(data, list | tuple):
+        return Values(Source(name), match_columns(name, data, column_names(data)), True)
     if (values := _plain_values(data, stored)) is not None:
-        return Source(name), values
+        return Values(Source(name), values, True)
     if (frame := _frame(name, data)) is None:
-        return Source(name), data
-    source = Source(
-        name, list(enumerate(column_names(data) or () if hasattr(data, "iloc") else frame.columns))
-    )
+        return Values(Source(name), data, False)
+    names = column_names(data) if hasattr(data, "iloc") else frame.columns
+    source = Source(name, list(enumerate(names or ())))
     parts = list(_parts(source, frame))
     if len(parts) <= 1:
-        return source, parts[0][1] if parts else np.empty((len(frame), 0))
+        return Values(source, parts[0][1] if parts else np.empty((len(frame), 0)), False)
     whole = np.empty(frame.shape, stored(np.result_type(*{values.dtype for _, values in parts})))
 
     def join(start: int, stop: int) -> None:
         for places, values in parts:
-            whole[start:stop, places if len(places) > 1 else slice(places[0], places[0] + 1)] = values[
-                start:stop
-            ]
+            columns = places if len(places) > 1 else slice(places[0], places[0] + 1)  # a slice is faster
+            whole[start:stop, columns] = values[start:stop]
 
     in_blocks(join, whole)
-    return source, whole
+    return Values(source, whole, True)
 
 
 def column_names(data: Any) -> list[str] | None:
@@ -149,7 +153,7 @@ def _frame(name: str, data: Any) -> Any:
 
 def _plain_values(data: Any, stored: Callable[[np.dtype], np.dtype]) -> np.ndarray | None:
     """The short way for a small pandas frame of NumPy's numbers, if no value needs a closer look."""
-    if not hasattr(data, "iloc") or data.size > SMALL:
+    if not hasattr(data, "iloc") or data.ndim != 2 or data.size > SMALL:
         return None
     dtypes = set(data.dtypes.tolist())
     if not dtypes or not all(

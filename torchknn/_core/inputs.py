@@ -150,18 +150,12 @@ def _sparse(name: str, data: Any, copy: bool) -> Tensor:
 
 
 def _checked(name: str, data: Any, copy: bool, in_place: bool = False) -> Tensor:
+    """`as_numbers`, the long way. With `in_place`, many values are checked but not converted."""
     if not isinstance(data, Tensor):
-        source, values = frame_values(name, data, _stored_array)
-        array = real_array(source, values)
-        made_here = isinstance(data, list | tuple)
-        return _from_array(source, array, copy and not made_here, in_place)
-    if (
-        data.is_complex()
-        or data.layout != torch.strided
-        or data.is_quantized
-        or data.is_meta
-        or data.is_nested
-    ):
+        source, values, fresh = frame_values(name, data, _stored_array)
+        return _from_array(source, real_array(source, values), copy and not fresh, in_place)
+    dense = data.layout == torch.strided and not (data.is_quantized or data.is_meta or data.is_nested)
+    if not dense or data.is_complex():
         found = f"{'nested, ' * data.is_nested}{data.dtype}, {data.layout}, on {data.device}"
         raise InputTypeError(Argument(name), f" must be a dense tensor of real numbers; got {found}")
     tensor = data.detach().resolve_neg()
@@ -170,7 +164,7 @@ def _checked(name: str, data: Any, copy: bool, in_place: bool = False) -> Tensor
     if tensor.is_floating_point() and tensor.dtype not in STORED:
         tensor, copy = tensor.to(_stored(tensor.dtype)), False
     if not tensor.is_cpu:
-        return _on_gpu(name, tensor, copy)
+        return _on_gpu(name, tensor, copy, in_place)
     try:
         array = to_numpy(tensor)
     except (TypeError, RuntimeError) as error:
@@ -182,16 +176,19 @@ def _checked(name: str, data: Any, copy: bool, in_place: bool = False) -> Tensor
     )
 
 
-def _on_gpu(name: str, tensor: Tensor, copy: bool) -> Tensor:
+def _on_gpu(name: str, tensor: Tensor, copy: bool, in_place: bool) -> Tensor:
     """One reduction and one wait, or none for small integers. Only doubtful values travel to the host."""
     values = tensor.view(torch.uint8) if tensor.dtype == torch.bool else tensor
-    if values.dtype not in STORED:
+    left = in_place and values.numel() >= _WORTH_LEAVING
+    if values.dtype not in STORED and not (left and values.dtype in (torch.int16, torch.int32)):
         values, copy = values.to(_stored(values.dtype)), False
     if values.numel() and (tensor.is_floating_point() or tensor.element_size() == 8):
         limit = LARGEST if tensor.is_floating_point() else WHOLE - 1
         if not torch.linalg.vector_norm(values, math.inf).item() <= limit:
             _checked(name, tensor.cpu(), False)
-    return values.clone(memory_format=torch.contiguous_format) if copy else values.contiguous()
+    if copy:
+        return values.clone(memory_format=torch.contiguous_format)
+    return values if left else values.contiguous()
 
 
 def _from_array(source: Source, array: np.ndarray, copy: bool, in_place: bool) -> Tensor:

@@ -12,7 +12,8 @@ from torchknn._util.devices import batch_elements
 from torchknn._util.errors import Argument, InputError
 
 from .arithmetic import sqrt
-from .inputs import LARGEST, as_numbers, result_dtype
+from .arrays import LARGEST
+from .inputs import as_numbers, result_dtype
 
 SCALES = (None, "standard", "minmax")
 

@@ -1,8 +1,9 @@
 """Running a user's encoder: its mode, the inputs in a batch, and the embeddings in its output."""
 
+import copy
 import inspect
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import contextmanager, nullcontext
 from itertools import chain
 from typing import Any
@@ -10,7 +11,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
-from torch.utils._pytree import tree_map
 
 from torchknn._core.inputs import as_numbers
 from torchknn._util.errors import Argument, InputError, InputTypeError
@@ -56,8 +56,9 @@ class Encoder:
             with torch.no_grad(), torch.random.fork_rng(devices=[]):  # starting a DataLoader draws a number
                 yield
         finally:
-            for module, training in modes:
-                module.training = training
+            for module, training in modes:  # parents first; `train` may do more, as when it unmerges a LoRA
+                if module.training != training:
+                    module.train(training)
 
     def embed(self, name: str, batch: Any) -> tuple[Tensor, Any]:
         """The checked embeddings of a batch of the loader `name`, a row for each sample, and its labels."""
@@ -86,12 +87,8 @@ class Encoder:
                 return self._function(inputs) if keywords is None else self._function(**keywords)
         except (TypeError, AttributeError, KeyError) as error:
             if first:
-                given = (
-                    f"one {type(inputs).__name__}" if keywords is None else f"the keywords {list(keywords)}"
-                )
-                error.add_note(
-                    f"probe called the encoder with {given}; prepare_batch can give it other inputs"
-                )
+                given = f"the keywords {list(keywords)}" if keywords else f"one {type(inputs).__name__}"
+                error.add_note(f"probe called the encoder with {given}; prepare_batch can change that")
             raise
 
     def _split(self, name: str, batch: Any) -> tuple[Any, Any]:
@@ -152,10 +149,16 @@ def _is_named(parameter: inspect.Parameter) -> bool:
 
 
 def _moved(inputs: Any, device: torch.device) -> Any:
-    """Inputs on `device`. A tokenizer's own `to` would change the caller's batch."""
-    if isinstance(inputs, Mapping):
-        return {key: _moved(value, device) for key, value in inputs.items()}
-    return tree_map(lambda value: value.to(device) if hasattr(value, "to") else value, inputs)
+    """Inputs on `device`, in containers of the same kinds. The caller's are not changed."""
+    if hasattr(inputs, "to"):  # a tokenizer's output, or a graph, moves in place
+        return (inputs if isinstance(inputs, Tensor) else copy.copy(inputs)).to(device)
+    if isinstance(inputs, MutableMapping):
+        moved = copy.copy(inputs)
+        moved.update({key: _moved(value, device) for key, value in inputs.items()})
+        return moved
+    if isinstance(inputs, list | tuple):
+        return getattr(inputs, "_make", type(inputs))([_moved(value, device) for value in inputs])
+    return inputs
 
 
 def _embeddings_in(output: Any, inputs: Any) -> Any:
