@@ -4,20 +4,16 @@ Weights are float64, and are added in one order on every device. Where m rows sh
 vote is multiplied by m, and theirs by j, so that whole votes stay whole.
 """
 
-import math
-from collections.abc import Callable, Sequence
-from functools import cached_property, reduce
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from torchknn._util.errors import Argument, InputError
-from torchknn._util.one_thread import cast, first_largest, take, tally
-from torchknn._util.options import check_choice
+from torchknn._util.one_thread import cast, take, tally
 
-from .arithmetic import exp2, ordered_sum
+from .arithmetic import ordered_sum
 from .count import Count, Listed, compact_slots
 from .metric import Metric
 from .ranking import EMPTY_SLOT, NeighborLists
@@ -111,11 +107,15 @@ class Poll:
         if self.share and self.priors is not None and weights is not None and self._may_tie:
             order = self._order_of(weights)
             totals = tally(listed.gather(1, order), weights.gather(1, order), width)
+        elif weights is None and self._silent is not None:  # silent places go to a spare column
+            totals = tally(torch.where(self._silent, width, listed), None, width + 1)[:, :width]
         else:
             totals = tally(listed, weights, width)
         if tie is not None and tied is not None:
             totals = totals * self._scale
-            totals = totals + tied if tie.classes is None else totals.scatter_add(1, slots[:, k:], tied)
+            totals = (
+                totals + tied if tie.classes is None else totals.double().scatter_add(1, slots[:, k:], tied)
+            )
         if class_weights is not None and self.share:
             totals = weighted_by_class(totals, class_weights, slot_classes)
         listed_votes = Listed(
@@ -127,7 +127,8 @@ class Poll:
         """The weighted mean of the targets, (lists,) or (lists, targets); NaN where nobody votes."""
         values = (self.targets[:, None] if self.targets.ndim == 2 else self.targets.transpose(1, 2)).double()
         weights, tied = self._weights(weighting)
-        weights = torch.ones_like(values[:, 0]) if weights is None else weights
+        if weights is None:
+            weights = torch.ones_like(values[:, 0]) if self._silent is None else (~self._silent).double()
         largest = weights.detach().amax(1, True)
         if tied is not None:
             with_tie = unit_of(torch.cat([largest, tied[:, :1] / self._scale], 1))
@@ -157,7 +158,10 @@ class Poll:
     def _weights(
         self, weighting: Weighting, factors: Tensor | None = None
     ) -> tuple[Tensor | None, Tensor | None]:
-        """What the listed rows weigh, None if all 1; and the tie's classes, or its weight and its means."""
+        """What the listed rows weigh, and the tie's classes, or its weight and then its means.
+
+        None for the listed rows says that each weighs 1, unless it is silent.
+        """
         tie, silent, priors = self.tie, self._silent, self.priors
         weights, tied, means = self.place_weights(weighting), None, None
         if tie is not None:
@@ -177,8 +181,8 @@ class Poll:
             tied = tied * (self._places if weights is None else self._places * weights.detach()[:, -1:])
         if priors is not None:
             weights = priors if weights is None else weights * priors
-        if silent is not None:
-            weights = (~silent).double() if weights is None else weights.masked_fill(silent, 0.0)
+        if silent is not None and weights is not None:
+            weights = weights.masked_fill(silent, 0.0)
         return weights, tied if tied is None or means is None else torch.cat([tied, means], 1)
 
     def _drifting(self, sums: Tensor, drift: Drift, weighting: Weighting) -> Tensor:
@@ -239,148 +243,3 @@ def weighted_by_class(totals: Tensor, class_weights: Tensor, slot_classes: Tenso
     """(lists, slots) totals times their classes' weights."""
     factors = class_weights.expand_as(totals) if slot_classes is None else take(class_weights, slot_classes)
     return totals * near_one(factors.masked_fill(totals == 0, 0.0))
-
-
-Weights = str | Callable[[Tensor], Any]
-TIE_BREAKS = ("smallest", "nearest")
-_BATCH_CELLS = 1 << 21
-
-
-def check_weights(weights: Any) -> None:
-    """Refuse an unknown weighting."""
-    if not callable(weights):
-        check_choice("weights", weights, ("uniform", "distance", "softmax"))
-
-
-def neighbor_weights(
-    found: NeighborLists,
-    metric: Metric,
-    weights: Weights,
-    dtype: torch.dtype,
-    temperature: float = 1.0,
-    factors: Sequence[Tensor] = (),
-) -> Tensor | None:
-    """The (queries, k) weight of each neighbour, or None if all are 1. No query's are all 0.
-
-    `factors` are the neighbours' sample and class weights. A neighbour for which one is 0 has no say,
-    unless that is true of all k. A callable sees a copy of the distances as `dtype`.
-    """
-    distances = found.distances
-    priors = _equal_if_all_zero(reduce(torch.mul, map(_near_one, factors))) if factors else None
-    if callable(weights):
-        shares = _near_one(_called(weights, distances.to(dtype, copy=True)))
-        return _equal_if_all_zero(shares if priors is None else shares * priors)
-    if weights == "uniform":
-        return priors
-    distances = metric.in_range(found.keys, distances).clamp(max=1e300)
-    if priors is not None:
-        distances = distances.masked_fill(priors == 0, 1e300)
-    nearest = distances.detach().amin(1, keepdim=True)
-    if weights == "distance":
-        inverse = distances.masked_fill(nearest == 0, 1.0).clamp(min=1e-290).reciprocal()
-        shares = torch.where(nearest == 0, distances == 0, inverse)
-    else:
-        shares = exp2((nearest - distances) * min(math.log2(math.e) / temperature, 1e300))
-    return shares if priors is None else shares * priors
-
-
-def winners(codes: Tensor, weights: Tensor | None, classes: int, tie_break: str) -> Tensor:
-    """The winning class of each query, given its neighbours' (queries, k) class codes."""
-    check_choice("tie_break", tie_break, TIE_BREAKS)
-    if codes.shape[1] == 1:
-        return codes[:, 0]
-    slots, width, slot_classes = _slots(codes, classes)
-    totals = tally(slots, weights, width)
-    if tie_break == "nearest":
-        return codes.gather(1, first_largest(totals.gather(1, slots))[:, None])[:, 0]
-    first = first_largest(totals)
-    return first if slot_classes is None else slot_classes.gather(1, first[:, None])[:, 0]
-
-
-def leaders(codes: Tensor, weights: Tensor | None, classes: int, count: int) -> Tensor:
-    """Each query's `count` best classes at most, best first; -1 where no further class has a vote."""
-    slots, width, slot_classes = _slots(codes, classes)
-    totals, places = tally(slots, weights, width), []
-    for _ in range(min(count, width)):
-        total, slot = totals.max(1, keepdim=True)
-        totals.scatter_(1, slot, 0)
-        places.append(
-            (slot if slot_classes is None else slot_classes.gather(1, slot)).masked_fill(total == 0, -1)
-        )
-    return torch.cat(places, 1)
-
-
-def probabilities(codes: Tensor, weights: Tensor | None, classes: int, dtype: torch.dtype) -> Tensor:
-    """Each class's share of the vote, (queries, classes)."""
-
-    def shares(codes: Tensor, weights: Tensor | None) -> Tensor:
-        return tally(codes, weights, classes) / tally(torch.zeros_like(codes), weights, 1).double()
-
-    return _in_batches(shares, codes, weights, classes, dtype)
-
-
-def weighted_mean(targets: Tensor, rows: Tensor, weights: Tensor | None, dtype: torch.dtype) -> Tensor:
-    """The mean of each query's neighbours' `targets`, which are (rows,) or (rows, targets)."""
-    table = targets.view(len(targets), -1)
-
-    def means(rows: Tensor, weights: Tensor | None) -> Tensor:
-        values = table[rows].transpose(1, 2).double()
-        shares = (
-            torch.ones_like(values[:, 0]) if weights is None else weights / weights.detach().amax(1, True)
-        )
-        return ordered_sum(values * shares[:, None]) / ordered_sum(shares.clone())[:, None]
-
-    result = _in_batches(means, rows, weights, table.shape[1] * rows.shape[1], dtype)
-    return result if targets.ndim == 2 else result[:, 0]
-
-
-def _in_batches(
-    compute: Callable[[Tensor, Tensor | None], Tensor],
-    lists: Tensor,
-    weights: Tensor | None,
-    cells: int,
-    dtype: torch.dtype,
-) -> Tensor:
-    """`compute(lists, weights)` as `dtype`, where each query needs `cells` float64 values on the way."""
-    count, step = lists.shape[0], max(1, _BATCH_CELLS // cells)
-    if count <= step:
-        return cast(compute(lists, weights), dtype)
-    result = lists.new_empty((count, *compute(lists[:0], None).shape[1:]), dtype=dtype)
-    for start in range(0, count, step):
-        part = slice(start, start + step)
-        result[part] = compute(lists[part], None if weights is None else weights[part])
-    return result
-
-
-def _slots(codes: Tensor, classes: int) -> tuple[Tensor, int, Tensor | None]:
-    """Each neighbour's column in a tally, the tally's width, and the columns' classes unless it has all.
-
-    With many classes, a query's tally has only those that it meets, still in sorted order.
-    """
-    k = codes.shape[1]
-    if classes <= max(64, 8 * k):
-        return codes, classes, None
-    ordered = codes.sort(1).values.contiguous()
-    return torch.searchsorted(ordered, codes.contiguous()), k, ordered
-
-
-def _near_one(weights: Tensor) -> Tensor:
-    """Each query's weights divided, exactly, by a power of two near the largest, so no product overflows."""
-    exponent = weights.detach().amax(1, keepdim=True).clamp(min=1e-300).view(torch.int64) & (2047 << 52)
-    return weights / exponent.view(torch.float64)
-
-
-def _equal_if_all_zero(weights: Tensor) -> Tensor:
-    return weights.masked_fill((weights == 0).all(1, keepdim=True), 1.0)
-
-
-def _called(function: Callable[[Tensor], Any], distances: Tensor) -> Tensor:
-    weights = torch.as_tensor(function(distances), dtype=torch.float64, device=distances.device)
-    if weights.shape != distances.shape:
-        shapes = f"{tuple(distances.shape)}; got {tuple(weights.shape)}"
-        raise InputError(Argument("weights"), f" must return the shape of the distances, {shapes}")
-    valid = (weights >= 0) & weights.isfinite()
-    if not bool(valid.all()):
-        found = f"{float(weights.detach()[~valid][0])} for distance {float(distances.detach()[~valid][0])}"
-        raise InputError(Argument("weights"), f" must return finite numbers of at least 0; got {found}")
-    return weights

@@ -14,6 +14,7 @@ from torchknn._core.labels import Labels, as_label, as_labels, decode, encode, f
 from torchknn._core.metric import Metric
 from torchknn._core.vote import Poll
 from torchknn._core.weighting import Weights
+from torchknn._search.chunks import Chunk
 from torchknn._search.options import Progress
 from torchknn._util.eager import uncompiled
 from torchknn._util.errors import Argument, InputError, InputTypeError
@@ -26,6 +27,8 @@ from .examples import score_weights
 from .inquiry import Inquiry
 from .model import Explanation, KNNModel
 from .training_set import TrainingSet
+
+_MANY_LISTS = 512
 
 
 class KNNClassifier(KNNModel):
@@ -180,9 +183,28 @@ class KNNClassifier(KNNModel):
 
     def _winners(self, inquiry: Inquiry) -> Tensor:
         results = inquiry.results()
-        for chunk, poll in inquiry.polls():
-            results.add(chunk, _count(inquiry, poll).winners(self.tie_break))
+        for chunk in inquiry.chunks():
+            if (codes := self._mostly_by_majority(inquiry, chunk)) is not None:
+                results.add(chunk, codes)
+                continue
+            for piece, poll in inquiry.voters.polls([chunk]):
+                results.add(piece, _count(inquiry, poll).winners(self.tie_break))
         return self._decided(inquiry, inquiry.shaped(results)[0])
+
+    def _mostly_by_majority(self, inquiry: Inquiry, chunk: Chunk) -> Tensor | None:
+        """The winners of many lists, if the first places settle most of them; just the rest are counted."""
+        keys, voters = chunk.lists.keys, inquiry.voters
+        plain = voters.weights is None and inquiry.class_weights is None and not callable(self.weights)
+        if not (keys.shape[0] >= _MANY_LISTS and keys.is_cpu and inquiry.k > 2 and plain):
+            return None
+        codes, settled = voters.majorities(chunk.lists)
+        doubtful = np.flatnonzero(~settled)
+        if 2 * len(doubtful) > len(codes):
+            return None
+        if len(doubtful):
+            polls = voters.polls([chunk.some(torch.from_numpy(doubtful))])
+            codes[doubtful] = torch.cat([_count(inquiry, poll).winners(self.tie_break) for _, poll in polls])
+        return torch.from_numpy(codes)
 
     def _explanation(self, inquiry: Inquiry) -> Explanation:
         results, dtype = inquiry.results(), inquiry.queries.dtype

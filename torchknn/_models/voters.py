@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -83,6 +84,16 @@ class Voters:
         """The search for a `request` in pieces of bounded size, each with its poll."""
         for chunk in in_pieces(chunks):
             yield from self._polls(chunk, followed)
+
+    def majorities(self, lists: NeighborLists) -> tuple[np.ndarray, np.ndarray]:
+        """Each list's nearest class, and whether it has the first places, over half, ahead of any last tie.
+
+        It then wins, unless rows or classes have weights, or weights may grow with the distance. CPU only.
+        """
+        keys, half = lists.keys.numpy(), lists.keys.shape[1] // 2
+        codes = self.of_neighbors(self.targets, lists.rows.T[: half + 1]).numpy()
+        ahead = keys[:, half] < (keys[:, -1] if self.share else EMPTY_SLOT)
+        return codes[0].copy(), (codes == codes[0]).all(0) & ahead
 
     def poll(self, lists: NeighborLists, tie: Tie | None = None) -> Poll:
         """The poll of any lists. Without a `tie`, just the listed rows vote."""
