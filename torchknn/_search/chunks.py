@@ -6,14 +6,16 @@ for chunk in searcher.search(queries, Request(k), options):
 distances, rows = results.tensors
 """
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchknn._core.ragged import entries
-from torchknn._core.ranking import EMPTY_SLOT, NeighborLists, without_own_row
+from torchknn._core.ranking import EMPTY_SLOT, NeighborLists, renumbered, without_own_row
 from torchknn._engines.interface import Result
 from torchknn._util.one_thread import take
 
@@ -58,6 +60,9 @@ class Chunk(NamedTuple):
         A list gets either all its tied rows, the listed ones too, or none, and then none is unlisted.
         With (lists,) `keys`, at most the last ones, every list gets all the rows that have its key.
         """
+        if keys is None and (quick := self._ties_that_fit()) is not None:
+            yield from quick
+            return
         # One engine says by itself whether a list holds its ties. Lists that were merged or cut cannot.
         from_several = keys is not None or len(self.findings) > 1
         every_list = from_several or self.own is not None
@@ -93,6 +98,35 @@ class Chunk(NamedTuple):
             repeats=self.repeats if stop == count else None,
             sources=torch.arange(start, stop, device="cpu") if self.sources is None else self.sources[some],
             own=None if self.own is None else self.own[some],
+        )
+
+    def _ties_that_fit(self) -> list[TiedRows] | None:
+        """The usual case of `tied_rows` on the CPU, in a few steps of NumPy; None for any other."""
+        if len(self.findings) != 1 or self.own is not None or not self.lists.keys.is_cpu:
+            return None
+        plan, _, (_, ties) = self.findings[0]
+        assert ties is not None
+        sources = None if self.sources is None else self.sources.numpy()
+        counts = ties.counts.numpy() if sources is None else ties.counts.numpy().take(sources)
+        if plan.request.max_distance < math.inf or plan.request.allowed is not None:
+            counts = counts * (self.lists.keys.numpy()[:, -1] != EMPTY_SLOT)
+        if not 0 < (most := counts.max()) <= ties.rows.shape[1]:
+            return None if most else []
+        owners, places = np.divmod(np.flatnonzero(np.arange(most) < counts[:, None]), most)
+        rows = ties.rows.numpy()[owners if sources is None else sources.take(owners), places]
+        rows = rows if ties.copies is None else ties.copies.group.numpy().take(rows)
+        tied = torch.from_numpy(owners), torch.from_numpy(rows.astype(np.int64, copy=False))
+        if ties.copies is None:
+            return [TiedRows(tied[0], renumbered(tied[1], plan.part.numbers))]
+        return [TiedRows(*tied, ties.copies, plan.part.numbers)]
+
+    def some(self, which: Tensor) -> "Chunk":
+        """A chunk of the lists `which`, to vote on. It is no chunk for `Results`."""
+        return self._replace(
+            lists=self.lists.take(which),
+            repeats=None,
+            sources=which if self.sources is None else take(self.sources, which),
+            own=None if self.own is None else take(self.own, which),
         )
 
     def _without_own(self, tied: TiedRows) -> Iterator[TiedRows]:
