@@ -7,15 +7,13 @@ import torch
 from torch import Tensor
 
 from torchknn._core import gradient
-from torchknn._core.frames import check_aligned
+from torchknn._core.frames import check_aligned, column_names, match_columns
 from torchknn._core.inputs import (
     as_numbers,
     as_queries,
     as_rows,
     check_columns,
-    column_names,
     device_of,
-    match_columns,
     result_dtype,
 )
 from torchknn._core.metric import Metric
