@@ -28,7 +28,17 @@ _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 def ordered_sum(terms: Tensor) -> Tensor:
     """Sum over the last dimension in the order that `LANES` describes. Overwrites `terms`."""
     count = terms.shape[-1]
-    for start in range(LANES, count, LANES):
+    added = LANES
+    if (
+        count > 8 * LANES
+        and terms.is_cpu
+        and terms.numel()
+        and terms.stride(-1) == 1
+        and not terms.requires_grad
+    ):
+        added, values = count - count % LANES, terms.numpy()  # the same additions, in one call
+        values[..., :LANES] = np.add.reduce(values[..., :added].reshape(*terms.shape[:-1], -1, LANES), -2)
+    for start in range(added, count, LANES):
         width = min(LANES, count - start)
         terms.narrow(-1, 0, width).add_(terms.narrow(-1, start, width))
     count = min(count, LANES)

@@ -12,14 +12,17 @@ from torchknn._util.one_thread import take
 from .ranking import EMPTY_SLOT, NeighborLists
 
 
-def entries(counts: Tensor) -> tuple[Tensor, Tensor]:
-    """For lists of these lengths, laid end to end: each entry's list, and its place in that list."""
+def entries(counts: Tensor, total: int | None = None) -> tuple[Tensor, Tensor]:
+    """For lists of these lengths, laid end to end: each entry's list, and its place in that list.
+
+    Their `total` spares a GPU a wait.
+    """
     if counts.is_cpu:  # NumPy, for the reason in `one_thread`
         lengths = counts.numpy()
         owners = np.repeat(np.arange(len(lengths)), lengths)
         places = np.arange(len(owners)) - (lengths.cumsum() - lengths).take(owners)
         return torch.from_numpy(owners), torch.from_numpy(places)
-    lists = torch.repeat_interleave(counts)
+    lists = torch.repeat_interleave(counts, output_size=total)
     return lists, torch.arange(len(lists), device=counts.device) - (counts.cumsum(0) - counts)[lists]
 
 

@@ -105,14 +105,19 @@ class Grouping:
     def _dense(self, groups: Runs, count: int, task: Task) -> Plan | None:
         """One plan for a dense batch, made without a look at any tensor; None if its clouds go apart."""
         assert self.length is not None
-        engine = self._spanning(self.length, count, task)
+        engine = self._spanning(self.length, count, task) if self.length else None
         if engine is None or (
             task.engine == "auto" and self._repays_index(self.length, groups.length + self._expected, task)
         ):
             return None
-        spans = self._spans(groups.groups(count, self.part.device))._replace(longest=self.length)
-        if not (groups.start % groups.length or count % groups.length):
-            spans = spans._replace(even=(groups.start // groups.length * self.length, groups.length))
+        length, each, device = self.length, groups.length, self.part.device
+        if groups.start % each or count % each:
+            spans = self._spans(groups.groups(count, device))._replace(longest=length)
+        else:
+            row = groups.start // each * length
+            ends = torch.arange(row, row + (count // each + 1) * length, length, device=device)
+            ends = ends[:, None].expand(-1, each).flatten().contiguous()
+            spans = Spans(ends[:-each], ends[each:], None, length, (row, each))
         return self._plan_together(engine, spans, task)
 
     def _spans(self, groups: Tensor) -> Spans:

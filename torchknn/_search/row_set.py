@@ -47,9 +47,16 @@ class RowSet:
     ) -> None:
         self.scaling, self.borrowed, self.cloud, self.device = scaling, borrowed, cloud, rows.device
         self._rows = Growing(rows)
-        self._fields = {name: Growing(values.to(rows.device)) for name, values in (fields or {}).items()}
+        self._fields = {
+            name: Growing(values.to(rows.device, non_blocking=not rows.is_cpu))
+            for name, values in (fields or {}).items()
+        }
         given = None if ids is None else as_ids(ids, rows.shape[0])
-        self._ids = None if given is None else Growing(torch.from_numpy(given).to(rows.device))
+        self._ids = (
+            None
+            if given is None
+            else Growing(torch.from_numpy(given).to(rows.device, non_blocking=not rows.is_cpu))
+        )
         self.next_id = max(next_id, rows.shape[0], 0 if given is None else int(given.max(initial=-1)) + 1)
         self._removed = 0
         # A mask for the first rows, and the positions removed since. They are folded in when it is needed.
