@@ -37,7 +37,7 @@ def fit(
     examples = sources.examples_from(data, columns)
     predictor = sources.trained(examples, given(vote, search), to_save=True)
     if names := giveaways(examples):
-        terminal.notes([giveaway_note(names, examples.schema.label)])
+        terminal.notes([giveaway_note(names)])
     predictor.save(output)
     if as_json:
         terminal.print_json(json_view.saved(predictor, str(output)))

@@ -71,7 +71,7 @@ def predict(
 
     from . import sources
 
-    sources.check_files([data, source], output=output, plot=picture.plot)
+    sources.check_files([data, source], output=output or (source and "-"), plot=picture.plot)
     picture.check()
     settings = given(vote, search)
     queries = 1 if source is None else sources.MANY_QUERIES

@@ -10,6 +10,7 @@ from torchknn._tables.infer.reading import BUILT_IN, read_examples
 from torchknn._tables.io.overwriting import refuse_overwrite
 from torchknn._util.atomic import is_stream
 from torchknn._util.tensor_file import is_tensor_file
+from torchknn._workflows.model_files import holds_model
 from torchknn._workflows.predictor import Predictor
 from torchknn._workflows.settings import Settings
 
@@ -102,5 +103,5 @@ def check_files(inputs: list[str | None], **outputs: str | Path | None) -> None:
 
 def check_model_file(path: Path) -> None:
     """A model's name has no suffix to go by, so a slip could cost any file. Only a model may be replaced."""
-    if not is_stream(path) and path.is_file() and path.stat().st_size and not is_tensor_file(path):
+    if not is_stream(path) and path.is_file() and path.stat().st_size and not holds_model(path):
         raise Refusal(f"--output {path} exists, and is not a model. Name another file, or delete it first")

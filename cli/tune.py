@@ -101,14 +101,16 @@ def tune(
         tuning = tune_examples(examples, lists, given(search), score, folds, seed, progress)
     notes = view.lopsided_notes(tuning, examples, score is not None)
     if names := giveaways(examples):
-        notes.append(giveaway_note(names, examples.schema.label))
+        notes.append(giveaway_note(names))
     terminal.notes(notes)
 
     best = {name: getattr(tuning.best, name) for name in vars(grid)} | {"scale": tuning.best.scale or "none"}
+    if search.metric not in (None, "minkowski"):
+        del best["p"]
     arguments = as_arguments({**best, **vars(search), **vars(columns)})
     fit = shlex.join(["torchknn", "fit", data, *arguments, "--output", "model.knn"])
     method = method_of(examples.task, folds, seed)
-    blocks = list(view.blocks(tuning, examples, top, method, fit))
+    blocks = list(view.blocks(tuning, examples, top, method, fit, with_p="p" in best))
     if as_json:
         terminal.notes([view.OPTIMISTIC] * (len(tuning.results) > 1))
         terminal.print_json(json_view.tuning(tuning, examples, method, fit))

@@ -14,11 +14,11 @@ def draw(tuning: Tuning, method: str, figure: Figure) -> None:
     figure.set_size_inches(9.5, 5)
     axes = figure.add_subplot()
     lines: dict[tuple[str, str], list[Trial]] = {}
+    several_ps = len({trial.p for trial in tuning.results}) > 1
     for trial in sorted(tuning.results, key=_order):
-        classes = ", balanced" if trial.class_weight else ""
-        lines.setdefault(
-            (f"p={trial.p:g}, {trial.scale or 'no'} scale{classes}", str(trial.weights)), []
-        ).append(trial)
+        group = [f"p={trial.p:g}"] * several_ps + [f"{trial.scale or 'no'} scale"]
+        group += ["balanced"] * bool(trial.class_weight)
+        lines.setdefault((", ".join(group), str(trial.weights)), []).append(trial)
     groups = list(dict.fromkeys(group for group, _ in lines))
     factor = 100 if tuning.score in PERCENTAGES else 1
     for (group, weights), line in lines.items():

@@ -64,7 +64,7 @@ def _scores(result: Evaluation) -> Iterator[Line]:
         yield Line(f"{copied.mean():.0%} of the test rows have a copy among the training rows. {others_text}")
     if result.abstained.any():
         unanswered = no_answer(counted(int(result.abstained.sum()), "test row"), result.task)
-        yield Line(f"{unanswered}. {_score_on(result, ~result.abstained)}")
+        yield Line(f"{unanswered}. {_score_on(result, ~result.abstained)}".rstrip())
 
 
 def _score_on(result: Evaluation, some: np.ndarray) -> str:
@@ -88,7 +88,7 @@ def _dropped_share(result: Evaluation) -> float:
 def warnings(result: Evaluation, giveaways: list[str]) -> Iterator[str]:
     """What would mislead a reader of the score alone."""
     if giveaways:
-        yield giveaway_note(giveaways, result.examples.schema.label)
+        yield giveaway_note(giveaways)
     if (share := _dropped_share(result)) >= _MANY_DROPPED:
         yield (
             f"{counted(result.dropped, 'row')} ({share:.0%}) dropped for a missing value or label, "

@@ -25,15 +25,17 @@ def lopsided_notes(tuning: Tuning, examples: Examples, score_given: bool) -> lis
     return [f"{dominant[1]:.0%} of the rows are {shortened(dominant[0])}, so {', and '.join(changes)}"]
 
 
-def blocks(tuning: Tuning, examples: Examples, top: int, method: str, fit: str) -> Iterator[Block]:
+def blocks(
+    tuning: Tuning, examples: Examples, top: int, method: str, fit: str, *, with_p: bool
+) -> Iterator[Block]:
     trials, score = tuning.results, tuning.score
     weighs_classes = any(trial.class_weight for trial in trials)
-    settings = ["k", "p", "weights", "scale"] + ["classes"] * weighs_classes
+    settings = ["k", *["p"] * with_p, "weights", "scale", *["classes"] * weighs_classes]
     with_accuracy = bool(examples.schema.classes) and score != "accuracy"
 
     def cells(trial: Trial) -> list[str]:
         return [
-            *(str(trial.k), f"{trial.p:g}", str(trial.weights), trial.scale or "none"),
+            *(str(trial.k), *[f"{trial.p:g}"] * with_p, str(trial.weights), trial.scale or "none"),
             *[trial.class_weight or "as they are"] * weighs_classes,
             figure(score, trial.score),
             *[figure("accuracy", trial.accuracy)] * with_accuracy,
@@ -48,7 +50,7 @@ def blocks(tuning: Tuning, examples: Examples, top: int, method: str, fit: str) 
             *["accuracy"] * with_accuracy,
         ],
         [[str(rank), *cells(trial)] for rank, trial in enumerate(trials[:top], 1)],
-        left=range(3, 1 + len(settings)),
+        left=range(2 + with_p, 1 + len(settings)),
     )
     yield Line()
     baseline, best = baseline_of(examples, score), tuning.best

@@ -102,9 +102,9 @@ def no_answer(rows: str, task: str) -> str:
     return f"No answer for {rows} with no neighbour within --max-distance ({scored})"
 
 
-def giveaway_note(names: Sequence[str], label: str) -> str:
-    gives, it = ("gives", "it is") if len(names) == 1 else ("each give", "they are")
+def giveaway_note(names: Sequence[str]) -> str:
+    gives, it_is, it = ("gives", "it is", "it") if len(names) == 1 else ("each give", "they are", "them")
     return (
-        f"{listed(names, 4)} {gives} {label} away alone. "
-        f"If {it} not known before {label} is, the score flatters the model: use --ignore"
+        f"{listed(names, 4)} {gives} the label away, with no other feature. "
+        f"If {it_is} not known before the label is, leave {it} out with --ignore"
     )

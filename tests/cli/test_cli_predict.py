@@ -4,10 +4,14 @@ import csv
 import gzip
 import io
 import os
+import signal
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
 import pytest
+import safetensors.numpy
 from tabular import PEOPLE, attempt, refusal, run, write
 
 import torchknn
@@ -249,3 +253,33 @@ def test_ctrl_c_leaves_no_half_file(model, tmp_path, monkeypatch):
 )
 def test_mistakes(arguments, message):
     assert message in refusal("predict", *arguments.split())
+
+
+@pytest.mark.parametrize(
+    "labels", [np.uint8([0, 200]), [False, True], np.float32([-0.1, 0.3]), [-1, 1], ["a", "b"]], ids=str
+)
+def test_any_model_from_python_can_be_given_a_greatest_distance(tmp_path, labels):
+    torchknn.KNNClassifier(k=1).fit([[0.0], [9.0]], labels).save(tmp_path / "model")
+    plain, near = (predicted(tmp_path / "model", "0\n5\n9\n", *more) for more in ([], ["--max-distance", 1]))
+    assert near[1::2] == plain[1::2] and near[2][1:] == ["", "0", "0"] and plain[1][1] != plain[3][1]
+
+
+def test_fit_replaces_a_model_and_no_other_file_of_tensors(model, tmp_path):
+    run("fit", "iris", "--output", model)
+    assert torchknn.load(model).n_features_in_ == 4
+    safetensors.numpy.save_file({"weights": np.ones(3)}, model)
+    assert "is not a model" in refusal("fit", "iris", "--output", model)
+    assert list(safetensors.numpy.load_file(model)) == ["weights"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_sigterm_leaves_no_draft(model, tmp_path):
+    before = set(tmp_path.iterdir())
+    stopped = "Predictor.verdicts = lambda *_: (os.kill(os.getpid(), signal.SIGTERM), time.sleep(60))"
+    script = (
+        "import os, signal, time; from torchknn._workflows.predictor import Predictor; "
+        f"from torchknn_cli.main import run; {stopped}; run()"
+    )
+    arguments = ["predict", model, "--input", "-", "--output", tmp_path / "out.csv"]
+    ended = subprocess.run([sys.executable, "-c", script, *arguments], input=b"1,2\n", capture_output=True)
+    assert ended.returncode in (-signal.SIGTERM, 143) and set(tmp_path.iterdir()) == before

@@ -87,8 +87,8 @@ def test_a_feature_that_gives_the_label_away_is_named(tmp_path):
         "class": np.where(kind % 2, "a", "b"),
     }
     pd.DataFrame(table).to_csv(data := tmp_path / "table.csv", index=False)
-    assert "kind gives class away" in run("eval", data).out
-    assert "kind gives class away" in run("tune", data, "-k", 1).err
+    assert "kind gives the label away" in run("eval", data).out
+    assert "kind gives the label away" in run("tune", data, "-k", 1).err
     assert run("eval", "--json").json["giveaways"] == []
 
 

@@ -34,6 +34,11 @@ class Regions(NamedTuple):
     settings: dict[str, Any]
     scores: dict[str, float]  # by leave-one-out; empty if k leaves no row to leave out
 
+    def transposed(self) -> "Regions":
+        schema = replace(self.schema, features=self.schema.features[::-1])
+        swapped = self._replace(schema=schema, xs=self.ys, ys=self.xs, predicted=self.predicted.T)
+        return swapped._replace(rows=self.rows[:, ::-1], points=self.points[:, ::-1])
+
 
 def two_features(schema: Schema, text: str) -> list[int]:
     """The places among the features of `X,Y`: names, or numbers of the table's columns from 1."""
@@ -68,6 +73,8 @@ def regions(
     points: Sequence[np.ndarray] = (),
 ) -> Regions:
     """Fit a model with these settings on two features, and ask it about a grid that covers all the rows."""
+    if settings["metric"] == "haversine" and pair[0] > pair[1]:  # It takes the latitude first.
+        return regions(schema, matrix, targets, pair[::-1], settings, points).transposed()
     columns = [schema.offsets[at] for at in pair]
     rows, new = dense(matrix[:, columns]), np.array([point[columns] for point in points]).reshape(-1, 2)
     flat = replace(schema, features=[schema.features[at] for at in pair])

@@ -12,16 +12,15 @@ from torchknn._core.count import NO_CLASS
 from torchknn._models.classifier import KNNClassifier
 from torchknn._models.loading import load
 from torchknn._models.regressor import KNNRegressor
-from torchknn._tables.infer.categories import numeric_values, places_in
+from torchknn._tables.infer.categories import places_in
 from torchknn._tables.infer.examples import Examples
-from torchknn._tables.infer.schema import Feature, Schema, SparseFeatures
+from torchknn._tables.infer.schema import Schema
 from torchknn._tables.io.cells import spelt
-from torchknn._tables.io.numerals import EXACT_INTEGERS
-from torchknn._tables.io.table import unnamed
 from torchknn._util.errors import Argument, InputError
 from torchknn._util.options import check_k
 
-from .matrices import Matrix, as_array, as_matrix, is_sparse
+from .matrices import Matrix, as_array, as_matrix
+from .model_files import label_values, no_label, saved_table, table_to_save
 from .scale_choice import Gain, gain_by_scaling
 from .settings import Model, Settings, device_for, may_abstain, model_options, new_model
 
@@ -65,11 +64,11 @@ class Predictor:
             options["unscaled"] = np.flatnonzero(schema.one_hot).tolist()
         rows, labels, places = matrix, targets, np.empty(0, np.intp)
         if schema.task == "classify":
-            values = _label_values(schema.classes) if to_save else np.arange(len(schema.classes))
+            values = label_values(schema.classes) if to_save else np.arange(len(schema.classes))
             labels = values[targets] if to_save else targets
             places = np.flatnonzero(np.bincount(targets))
             if may_abstain(options):
-                options["outlier_label"] = _no_label(values)
+                options["outlier_label"] = no_label(values)
         if to_save and schema.named and not schema.sparse:
             import pandas as pd
 
@@ -94,7 +93,7 @@ class Predictor:
             if targets.size != len(targets):
                 raise InputError(f"{path} predicts {targets.shape[1]} values a row, and one is needed")
         try:
-            schema, rows = _saved_table(model, matrix, [spelt(label) for label in labels])
+            schema, rows = saved_table(model, matrix, [spelt(label) for label in labels])
         except (KeyError, TypeError, ValueError):
             raise InputError(
                 f"{path} has a damaged description of its columns. Fit the model again"
@@ -105,16 +104,14 @@ class Predictor:
         model.to(device_for({"p": model.p, "metric": model.metric, **changes}, matrix.shape, queries))
         changes.pop("device", None)
         if may_abstain(changes) and isinstance(model, KNNClassifier) and model.outlier_label is None:
-            model.outlier_label = _no_label(labels)
+            model.outlier_label = no_label(labels)
         for name, value in changes.items():
             setattr(model, name, value)
         check_k(model.k, len(rows))
         return cls(model, schema, matrix, targets.ravel(), rows, np.arange(len(labels)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        starts = np.flatnonzero(np.diff(self.rows, prepend=-2) != 1)
-        runs = np.column_stack([self.rows[starts], np.diff(starts, append=len(self.rows))])
-        self.model.metadata["table"] = {**self.schema.as_dict(), "row_runs": runs.tolist()}
+        self.model.metadata["table"] = table_to_save(self.schema, self.rows)
         self.model.save(path)
 
     def with_classes(self, classes: list[str]) -> "Predictor":
@@ -164,44 +161,3 @@ class Predictor:
 def is_unanswered(predicted: np.ndarray) -> np.ndarray:
     """Which predictions had no voter."""
     return np.isnan(predicted) if predicted.dtype.kind == "f" else predicted == NO_CLASS
-
-
-def _label_values(classes: list[str]) -> np.ndarray:
-    """Labels that sort as the classes do, and that mean something to whoever loads the model in Python."""
-    values = numeric_values(classes)
-    if values is None:
-        return np.array(classes, dtype=object)
-    if all(abs(value) < EXACT_INTEGERS and value == int(value) for value in values):
-        return np.array([int(value) for value in values])
-    floats = np.array([float(value) for value in values])
-    return floats if np.isfinite(floats).all() and np.diff(floats).all() else np.arange(len(classes))
-
-
-def _no_label(labels: np.ndarray) -> str | float:
-    """A label of the same kind as these, and none of them."""
-    return "" if labels.dtype.kind in "OU" else min(-1, 2 * labels.min().item())
-
-
-def _saved_table(model: Model, matrix: Matrix, classes: list[str]) -> tuple[Schema, np.ndarray]:
-    """The schema and row numbers that `Predictor.save` kept; or plain ones, for a model saved from Python."""
-    count, width = matrix.shape
-    if "table" not in model.metadata:
-        names = model.feature_names_in_
-        features = (
-            SparseFeatures(range(1, width + 1))
-            if is_sparse(matrix)
-            else [Feature(str(names[at]) if names else unnamed(at), at) for at in range(width)]
-        )
-        task = "classify" if classes else "regress"
-        return Schema(features, "label", classes, width, width + 1, bool(names), task), np.arange(count)
-    saved = dict(model.metadata["table"])
-    runs = saved.pop("row_runs")
-    # `partial_fit` and `remove` may have changed the rows and classes since.
-    if len(saved["classes"]) != len(classes):
-        saved["classes"] = classes
-    if sum(length for _, length in runs) != count:
-        runs = [(0, count)]
-    schema = Schema.from_dict(saved)
-    if schema.offsets[-1] != width:
-        raise ValueError("the features do not match the rows")
-    return schema, np.concatenate([np.arange(start, start + length) for start, length in runs])
