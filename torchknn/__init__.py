@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ._models import custom_op as _custom_op  # noqa: F401  (an exported program needs its operator)
 from ._models import released_pickles
 from ._models.classifier import KNNClassifier
 from ._models.loading import load

@@ -10,7 +10,17 @@ from torch import Tensor
 
 from torchknn._core.count import NO_CLASS, TIE_BREAKS, Count
 from torchknn._core.frames import check_aligned
-from torchknn._core.labels import Labels, as_label, as_labels, decode, encode, for_users, joined, places_among
+from torchknn._core.labels import (
+    Labels,
+    as_label,
+    as_labels,
+    decode,
+    encode,
+    flat_labels,
+    for_users,
+    joined,
+    places_among,
+)
 from torchknn._core.metric import Metric
 from torchknn._core.vote import Poll
 from torchknn._core.weighting import Weights
@@ -20,10 +30,10 @@ from torchknn._util.eager import uncompiled
 from torchknn._util.errors import Argument, InputError, InputTypeError
 from torchknn._util.one_thread import cast
 from torchknn._util.options import check_choice
-from torchknn._util.other_devices import from_any_device
 
 from .class_weights import ClassWeights, check_class_weight, class_weights
 from .examples import score_weights
+from .exporting import exportable
 from .inquiry import Inquiry
 from .model import Explanation, KNNModel
 from .training_set import TrainingSet
@@ -103,8 +113,7 @@ class KNNClassifier(KNNModel):
     def forward(self, X: Any) -> Tensor:
         return self.predict_proba(X)
 
-    @from_any_device
-    @uncompiled
+    @exportable
     def predict(self, X: Any = None) -> Labels:
         """Find the class with the most votes.
 
@@ -123,8 +132,7 @@ class KNNClassifier(KNNModel):
         inquiry = self._inquiry(X, gradients=False)
         return decode(self._answers(inquiry.data), self._winners(inquiry))
 
-    @from_any_device
-    @uncompiled
+    @exportable
     def predict_proba(self, X: Any = None) -> Tensor:
         """Find each class's share of the vote.
 
@@ -174,7 +182,7 @@ class KNNClassifier(KNNModel):
         check_aligned(X, y=y, sample_weight=sample_weight)
         weights = score_weights(sample_weight, codes.size).numpy()
         y = decode(data.labels, data.of_live(data.targets)) if y is None else y
-        y = y if codes.ndim == 1 else y.reshape(-1) if hasattr(y, "reshape") else np.ravel(y)
+        y = y if codes.ndim == 1 else flat_labels(y)
         truth, codes = as_labels(y, codes.size), codes.ravel()
         right = codes == places_among(data.classes, truth)
         if (abstained := codes == NO_CLASS).any():

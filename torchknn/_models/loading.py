@@ -12,7 +12,7 @@ from torchknn._util.errors import InputError
 from .classifier import KNNClassifier
 from .regressor import KNNRegressor
 
-_MODELS = {model.kind: model for model in (KNNClassifier, KNNRegressor)}
+MODELS = {model.kind: model for model in (KNNClassifier, KNNRegressor)}
 
 
 def load(path: str | os.PathLike[str], device: Any = None) -> Any:
@@ -43,7 +43,7 @@ def load(path: str | os.PathLike[str], device: Any = None) -> Any:
                 {"header": header, "tensors": tensors, "attributes": SearchOptions()._asdict()}
             )
             return index.to(target)
-        model = _MODELS[kind](device=device)
+        model = MODELS[kind](device=device)
         model._restore(header, tensors, target)
         model.metadata = header["metadata"]
         model._fitted()

@@ -26,6 +26,7 @@ from torchknn._util.threads import writing
 
 from .class_weights import ClassWeights
 from .examples import read_examples
+from .exporting import exportable
 from .inquiry import Inquiry, Queries
 from .module import FittedModule
 from .training_set import TrainingSet, fields_of
@@ -174,8 +175,7 @@ class KNNModel(FittedModule):
             self._data = self._fitted().without(ids)
         return self
 
-    @from_any_device
-    @uncompiled
+    @exportable
     def kneighbors(self, X: Any = None, k: int | None = None) -> Neighbors:
         """Find the nearest training rows that can vote. Equal distances go to the earlier row.
 

@@ -11,9 +11,9 @@ from torchknn._core.inputs import as_numbers, result_dtype
 from torchknn._util.eager import uncompiled
 from torchknn._util.errors import Argument, InputError, InputTypeError
 from torchknn._util.one_thread import cast
-from torchknn._util.other_devices import from_any_device
 
 from .examples import score_weights
+from .exporting import exportable
 from .inquiry import Inquiry
 from .model import Explanation, KNNModel
 
@@ -43,8 +43,7 @@ class KNNRegressor(KNNModel):
     def forward(self, X: Any) -> Tensor:
         return self.predict(X)
 
-    @from_any_device
-    @uncompiled
+    @exportable
     def predict(self, X: Any = None) -> Tensor:
         """Find the weighted mean of the neighbours' targets.
 

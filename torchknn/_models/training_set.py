@@ -219,8 +219,8 @@ class TrainingSet:
                 others = ~torch.isin(self.targets, self.targets.new_tensor(barred))
                 allowed = others if allowed is None else allowed & others
             if not self.has_any(allowed):
-                cause = "its sample or class weight is 0" if len(self) else "it has been removed"
-                raise InputError(f"no training row can be a neighbour: for each, {cause}")
+                cause = "have a sample or class weight of 0" if len(self) else "have been removed"
+                raise InputError(f"no row can be a neighbour, as all the training rows {cause}")
             self.remembered[key] = allowed
         return self.remembered[key]
 
