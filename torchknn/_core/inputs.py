@@ -15,22 +15,7 @@ from torchknn._util.one_thread import to_numpy
 from torchknn._util.other_devices import is_searched
 
 from .arrays import BFLOAT16, LARGEST, WHOLE, Source, checked, in_blocks, is_plainly_finite, real_array
-from .frames import column_names, frame_values, match_columns
-
-__all__ = [
-    "LARGEST",
-    "STORED",
-    "as_numbers",
-    "as_queries",
-    "as_rows",
-    "check_columns",
-    "column_names",
-    "device_of",
-    "is_sparse",
-    "match_columns",
-    "readable",
-    "result_dtype",
-]
+from .frames import frame_values
 
 STORED = (torch.float32, torch.float64, torch.uint8, torch.int8, torch.float16, torch.bfloat16)
 """The dtypes that the engines read, and that rows therefore keep."""

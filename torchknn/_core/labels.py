@@ -178,7 +178,7 @@ def _check_same_kind(classes: np.ndarray, labels: np.ndarray) -> None:
 def for_users(classes: np.ndarray, device: torch.device) -> Labels:
     """Classes as `Labels`. Text has NumPy's string dtype, unless padding to the longest would be wasteful."""
     if classes.dtype.kind != "O":
-        return torch.from_numpy(classes).to(device)
+        return torch.from_numpy(classes).to(device, non_blocking=True)
     plain = all(len(label) <= 64 and not label.endswith("\0") for label in classes)
     return classes.astype(str) if plain else classes
 
