@@ -1,5 +1,6 @@
 """Real wide data for neighbour graphs. A loader raises OSError or ImportError if its source is absent."""
 
+import math
 from itertools import product
 
 import numpy as np
@@ -25,7 +26,7 @@ def principal_coordinates(count: int) -> np.ndarray:
     padded = np.pad(pixels.reshape(-1, 28, 28), ((0, 0), (2, 2), (2, 2)))
     parts = [
         (padded[:, 2 + down : 30 + down, 2 + right : 30 + right].reshape(-1, 784) - mean) @ axes
-        for down, right in shifts[: -(-count // len(pixels))]
+        for down, right in shifts[: math.ceil(count / len(pixels))]
     ]
     return np.concatenate(parts)[:count]
 

@@ -1,5 +1,6 @@
 """Every engine, by name."""
 
+from .compiled.cells.declarations import CELLS
 from .compiled.declarations import SCAN, TREE
 from .compiled.screen.declarations import SCREEN
 from .sparse.declarations import SPARSE, SPARSE_DIRECT
@@ -7,6 +8,18 @@ from .tensor.declarations import CUDA_SCREEN, DIRECT, TORCH_SCREEN, TORCH_TREE, 
 
 ENGINES = {
     engine.name: engine
-    for engine in (DIRECT, SCAN, TREE, SCREEN, TORCH_TREE, TORCH_SCREEN, CUDA_SCREEN, TRITON, SPARSE, SPARSE_DIRECT)
+    for engine in (
+        DIRECT,
+        SCAN,
+        TREE,
+        SCREEN,
+        CELLS,
+        TORCH_TREE,
+        TORCH_SCREEN,
+        CUDA_SCREEN,
+        TRITON,
+        SPARSE,
+        SPARSE_DIRECT,
+    )
 }
 NAMES = ("auto", *ENGINES)

@@ -96,6 +96,7 @@ class Codes(NamedTuple):
         """A view of one term of all the points, as (groups, lanes)."""
         return self.terms.reshape(-1, TERMS, self.lanes)[:, which]
 
-    def take(self, queries: np.ndarray) -> "Codes":
+    def part(self, start: int, stop: int) -> "Codes":
+        """Some of these queries."""
         count = len(self.terms) // TERMS
-        return Codes(*(part.reshape(count, -1).take(queries, 0).ravel() for part in self[:2]), 1)
+        return Codes(*(array.reshape(count, -1)[start:stop].ravel() for array in self[:2]), 1)

@@ -1,5 +1,8 @@
 """What a screen's steps take, in rough nanoseconds on one core. Declarations read this without numba."""
 
+from torchknn._core.metric import Metric
+from torchknn._engines.compiled.costs import insert_nanoseconds, measure_nanoseconds
+
 AXES = 191
 """The principal axes of a projection. With the length of the rest, they fill three panels."""
 
@@ -7,6 +10,16 @@ AXES = 191
 def coding_nanoseconds(columns: int) -> float:
     """Coding one point."""
     return 40 + 0.55 * columns
+
+
+def byte_pair_nanoseconds(columns: int) -> float:
+    """Sweeping one pair of byte codes."""
+    return 0.04 + 0.0025 * columns
+
+
+def survivor_nanoseconds(metric: Metric, rows: int, columns: int, k: int) -> float:
+    """All that a query spends on the rows that a screen cannot rule out."""
+    return min(rows, 15 + 2.5 * k) * (30 + measure_nanoseconds(metric, columns) + insert_nanoseconds(k) / 3)
 
 
 def repays_projection(rows: int, queries: int) -> bool:

@@ -1,15 +1,22 @@
 """What the screen supports and costs."""
 
 from torchknn._core.metric import Kind
-from torchknn._engines.compiled.costs import fits_kernels, insert_nanoseconds, measure_nanoseconds
+from torchknn._engines.compiled.costs import fits_kernels
 from torchknn._engines.declaration import Cost, Declaration, Job
+
+from .costs import byte_pair_nanoseconds, coding_nanoseconds, survivor_nanoseconds
+
+_PAIR_FACTORS = {Kind.MANHATTAN: 1.7, Kind.CHEBYSHEV: 2.7, Kind.GENERAL: 16.0}
 
 
 def _cost(job: Job) -> Cost:
-    sweep = 0.07 + job.columns * (0.04 if job.metric.kind == Kind.GENERAL else 0.004)
-    survivor = 30 + measure_nanoseconds(job.metric, job.columns) + insert_nanoseconds(job.k) / 3
-    query = job.rows * sweep + min(job.rows, 15 + 2.5 * job.k) * survivor
-    return Cost(2e5 + job.rows * (55 + 0.9 * job.columns), query)
+    factor = _PAIR_FACTORS.get(Kind.CHEBYSHEV if job.metric.p > 8 else job.metric.kind, 1.0)
+    sweeping = job.rows * factor * byte_pair_nanoseconds(job.columns)
+    if job.among_rows and factor == 1:  # each pair is swept once
+        sweeping *= 0.65
+    surviving = survivor_nanoseconds(job.metric, job.rows, job.columns, job.k)
+    coding = coding_nanoseconds(job.columns)
+    return Cost(1.5e5 + job.columns * 1500 + job.rows * coding, coding + sweeping + surviving, 4e4)
 
 
 SCREEN = Declaration(

@@ -7,7 +7,6 @@ So an odd query costs its own time, and leaves the next one as fast as before.
 
 import math
 from collections.abc import Iterator
-from threading import Event
 
 import numpy as np
 from torch import Tensor
@@ -17,13 +16,13 @@ from torchknn._core.ragged import RaggedLists
 from torchknn._engines.compiled.answers import Nearest, Within
 from torchknn._engines.compiled.copies import Indexed
 from torchknn._engines.interface import Request, Result
-from torchknn._util.threads import Once, parallel_for
+from torchknn._util.threads import Once
 
 from . import ladder, symmetric
 from .costs import coding_nanoseconds, repays_projection
-from .passes import NO_GAPS, Answers, Pass
+from .passes import NO_GAPS, SWEPT_AT_ONCE, Answers, Pass
 from .presence import Presence
-from .state import GAVE_UP, GUESSED_WRONG, PROVED, Scratch, Screen, Visits
+from .state import GUESSED_WRONG, PROVED, Scratch, Screen, Visits
 
 
 class ScreenEngine:
@@ -87,24 +86,15 @@ class ScreenEngine:
 
 
 def _sweep_all(work: Pass, numbers: np.ndarray, guessing: bool) -> None:
-    """Take each block of queries through all the rows. If most of a block give up, the rest do not start."""
-    hopeless = Event()
+    """Take these queries through all the rows."""
 
-    def task(start: int, stop: int) -> Iterator[None]:
-        if hopeless.is_set():
-            return
-        some, size = numbers[start:stop], stop - start
-        block, lists = work.begin(some, work.encode(some), guessing)
-        ranges = np.array([[0, len(work.screen.order), 0, size]])
-        yield from work.visit(
-            block, lists, Visits(ranges, np.arange(size, dtype=np.int32), NO_GAPS), Scratch.of(size)
-        )
+    def search_block(some: np.ndarray) -> Iterator[None]:
+        (block, lists), size = work.begin(some, work.encode(some), guessing), len(some)
+        ranges, slots = np.array([[0, len(work.screen.order), 0, size]]), np.arange(size, dtype=np.int32)
+        yield from work.visit(block, lists, Visits(ranges, slots, NO_GAPS), Scratch.of(size))
         yield from work.end(block, lists, 0, size)
-        if stop < len(numbers) and 2 * np.count_nonzero(work.outcomes[some] == GAVE_UP) > size:
-            hopeless.set()
 
-    if len(numbers):
-        parallel_for(task, len(numbers), work.step(len(numbers)))
+    work.share(numbers, search_block, SWEPT_AT_ONCE)
 
 
 def _scattered(count: int) -> np.ndarray:

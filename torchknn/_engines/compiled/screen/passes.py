@@ -1,7 +1,7 @@
 """One pass of some queries over one screen: the Python around the kernels of survivors.py."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
@@ -10,10 +10,10 @@ from torch import Tensor
 from torchknn._core.metric import Cosine, Kind
 from torchknn._engines.compiled.answers import Nearest, Within
 from torchknn._engines.compiled.copies import Indexed
-from torchknn._engines.compiled.costs import BETWEEN_PAUSES, measure_nanoseconds
+from torchknn._engines.compiled.costs import BETWEEN_PAUSES, WORTH_A_THREAD, measure_nanoseconds
 from torchknn._engines.compiled.lists import Lists
 from torchknn._engines.compiled.measure import Rows
-from torchknn._util.threads import even_step
+from torchknn._util.threads import even_step, parallel_for
 
 from . import ladder
 from .codes import Codes
@@ -26,7 +26,9 @@ from .whole import measure_lists
 Answers = Nearest | Within
 NO_GAPS = np.empty(0, np.float32)
 _BLOCK_BYTES = 1 << 18
-"""A block's codes stay in the second-level cache."""
+"""The codes of the queries that sweep a panel stay in the second-level cache."""
+_STATE_BYTES = 1 << 22
+SWEPT_AT_ONCE = 384
 
 
 class Pass:
@@ -65,24 +67,44 @@ class Pass:
         if screen.coding.inner:
             self._scale_and_shift(queries)
 
-    def step(self, queries: int) -> int:
-        """How many of so many queries make a block."""
-        most = max(8, min(64, _BLOCK_BYTES // (4 * self._coding.words * BAND)))
-        most = max(1, min(most, 16 * _BLOCK_BYTES // ((self.answers.list_bytes + 8 * self.room) * BAND)))
+    def share(
+        self, numbers: np.ndarray, search_block: Callable[[np.ndarray], Iterator[None]], size: int
+    ) -> None:
+        """Search in blocks of up to `size` queries. Once many have given up, the rest do not start."""
+        if not len(numbers):
+            return
+        swept = min(size, SWEPT_AT_ONCE)
+        most = max(8, min(size // BAND, _BLOCK_BYTES * size // (swept * 4 * self._coding.words * BAND)))
+        state = self.answers.list_bytes + 8 * self.room
+        most = max(1, min(most, _STATE_BYTES * size // (swept * state * BAND)))
         each = len(self.screen.order) * self.sweeping + self.usual * self.measuring
-        return BAND * even_step(math.ceil(queries / BAND), min(most, 1 + int(1e5 / (BAND * each))), most)
+        least = min(most, 1 + int(WORTH_A_THREAD / (BAND * each)))
+        ended = gave_up = 0
+
+        def task(start: int, stop: int) -> Iterator[None]:
+            nonlocal ended, gave_up
+            if gave_up <= max(ended / 2, len(numbers) / 16):
+                some = numbers[start:stop]
+                yield from search_block(some)
+                ended += len(some)
+                gave_up += np.count_nonzero(self.outcomes[some] == GAVE_UP)
+
+        parallel_for(task, len(numbers), BAND * even_step(math.ceil(len(numbers) / BAND), least, most))
 
     def encode(self, numbers: np.ndarray, *, shared: bool = False) -> Codes:
         return encode_queries(self._coding, self._coded, numbers, shared=shared)
 
-    def begin(self, numbers: np.ndarray, codes: Codes, guessing: bool) -> tuple[Block, Lists]:
-        """A block of these queries, with empty lists."""
+    def begin(
+        self, numbers: np.ndarray, codes: Codes, guessing: bool, guesses: np.ndarray | None = None
+    ) -> tuple[Block, Lists]:
+        """A block of these queries, with empty lists, and perhaps first `guesses` of their k-th distances."""
         block, lists = (
             Block.of(numbers, codes, guessing, self._whole, self.room),
             self.answers.lists(len(numbers)),
         )
         if self._shifts is not None:
             block.state["scale"], block.state["shift"] = self._coded.scales[numbers], self._shifts[numbers]
+        block.state["guess"] = np.inf if guesses is None else guesses
         start(self.screen, self.answers.searched, block, lists)
         return block, lists
 

@@ -39,11 +39,11 @@ _HITS_PER_MEASURE = 8
 
 @kernel
 def start(screen: Screen, searched: Searched, block: Block, lists: Lists) -> None:
-    """Give each query an empty list, and the request's greatest distance as its radius."""
+    """Give each query an empty list, and its guess or the request's greatest distance as its radius."""
     for slot in range(len(block.numbers)):
         clear(lists, slot)
         block.state[slot].error = query_error(screen.coding, screen.bound, block.codes, slot)
-        _set_radius(screen, searched, block, slot, lists.max_distance)
+        _set_radius(screen, searched, block, slot, min(block.state[slot].guess, lists.max_distance))
 
 
 @kernel

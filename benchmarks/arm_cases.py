@@ -1,0 +1,55 @@
+"""The searches of arm.sh. `record FILE` saves them with their answers, and `check FILE` repeats them."""
+
+import pickle
+import platform
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import torchknn
+
+Case = tuple[str, Any, np.ndarray, dict[str, Any]]
+
+
+def cases() -> Iterator[Case]:
+    import oracle
+
+    for kind in oracle.HARD:
+        for columns in (3, 37):
+            queries, rows = oracle.hard_data(kind, 500, columns, 7)
+            too_large = kind in ("float64 huge", "every scale")
+            for metric in [*oracle.METRICS, *[{"metric": "dot"}] * (not too_large)]:
+                yield f"{kind}, {columns} columns", queries, rows, metric
+    yield "among the rows", None, oracle.hard_data("normal", 6000, 6, 0)[1], {}
+    yield "among wide rows", None, oracle.hard_data("normal", 9000, 200, 0)[1], {}
+
+
+def answer(case: Case, engine: str) -> list[bytes]:
+    _, queries, rows, metric = case
+    return [part.numpy().tobytes() for part in torchknn.knn(queries, rows, 5, **metric, engine=engine)]
+
+
+def check(recorded: list[tuple[Case, list[bytes]]]) -> None:
+    from torchknn._engines.compiled.screen import byte_products
+
+    print(f"On {platform.machine()}; Arm's byte products in use: {byte_products.ARM}")
+    wrong = 0
+    for engine in ("screen", "cells", "tree", "scan"):
+        chosen = [pair for pair in recorded if pair[0][1] is not None or engine in ("screen", "cells")]
+        differing = [case for case, expected in chosen if answer(case, engine) != expected]
+        for name, _, _, metric in differing:
+            print(f"{engine} differs on {name}, {metric}")
+        print(f"{engine}: {len(chosen) - len(differing)} of {len(chosen)} the same", flush=True)
+        wrong += len(differing)
+    sys.exit(wrong > 0)
+
+
+if __name__ == "__main__":
+    command, path = sys.argv[1:]
+    if command == "record":
+        Path(path).write_bytes(pickle.dumps([(case, answer(case, "scan")) for case in cases()]))
+    else:
+        check(pickle.loads(Path(path).read_bytes()))

@@ -1,0 +1,1 @@
+"""The cells engine: the screen, on just the clusters of rows that a query can reach."""
