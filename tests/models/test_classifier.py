@@ -274,3 +274,13 @@ def test_several_targets_are_matched_by_name():
     model.partial_fit([[5.0], [6.0]], targets[["b", "a"]])
     assert model.predict([[5.0]]).tolist() == [[1, 10]]
     assert model.score([[0.0], [1.0]], targets[["b", "a"]]) == 1
+
+
+def test_r2_needs_two_rows_and_an_answer_for_each():
+    model = KNNRegressor(1, max_distance=1).fit([[0], [5]], [1e200, 3e200])
+    assert np.isnan(model.score([[0]], [2.0])) and np.isnan(model.score([[0], [5]], [1, 2], [1, 0]))
+    assert np.isnan(model.score([[0], [9]], [1, 2])) and model.score([[0], [5]], [0, 4e200]) == 0.75
+
+
+def test_r2_of_a_constant_target_is_not_rounding_noise():
+    assert KNNRegressor(1).fit([[0]], [0.2]).score([[0]] * 3, [0.1] * 3) == 0

@@ -203,3 +203,66 @@ def test_a_state_loads_onto_device_0():
     model = KNNClassifier(device=0)
     model.load_state_dict(KNNClassifier().fit(X, Y).state_dict())
     assert model.rows_.is_cuda
+
+
+def test_a_checkpoint_restores_the_options():
+    options = {"k": 3, "metric": "cosine", "p": torch.inf, "class_weight": {"c0": 2}, "ties": "first"}
+    for saved in (fitted(**options), KNNClassifier(**options)):
+        model = KNNClassifier(engine="direct")
+        model.load_state_dict(saved.state_dict())
+        assert repr(model) == repr(saved).replace(": 2}", ": 2.0}") and model.engine == "direct"
+
+
+def test_a_checkpoint_needs_its_weights_function_again():
+    state, model = KNNClassifier(weights=torch.exp).fit(X, Y).state_dict(), KNNClassifier(weights=torch.exp)
+    model.load_state_dict(state)
+    assert model.weights is torch.exp and len(model.rows_) == 80
+    with pytest.raises(RuntimeError, match="weights was a function"):
+        KNNClassifier().load_state_dict(state)
+
+
+class Scaled(KNNClassifier):
+    def __init__(self, gain):
+        super().__init__()
+        self.gain, self.layer = nn.Parameter(torch.tensor(gain)), nn.Linear(1, 1)
+        self.register_buffer("offset", torch.tensor(gain))
+
+
+def test_a_checkpoint_keeps_what_a_subclass_adds():
+    saved, model = Scaled(3.0).fit(X, Y), Scaled(1.0)
+    model.load_state_dict(saved.state_dict())
+    assert (model.gain, model.offset, model.layer.bias) == (3, 3, saved.layer.bias)
+    assert torch.equal(model(Q), saved(Q)) and pickle.loads(pickle.dumps(model)).gain == 3
+
+
+def test_writing_to_what_a_model_shows_leaves_it_unchanged():
+    model = KNNRegressor(3, scale="standard").fit(X, X, 1 + Y, ids=Y.argsort())
+    expected = model.explain(Q)
+    for tensor in (model.rows_, model.targets_, model.ids_, *model.state_dict().values()):
+        tensor.zero_()
+    model.p = 2.5
+    model(Q)
+    model.p = 2  # the index is built anew
+    torch.testing.assert_close(model.explain(Q), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
+def test_fit_leaves_a_loader_the_gradient_mode(mode):
+    def batches():
+        for rows, labels in zip(X.split(40), Y.split(40), strict=True):
+            seen.append((torch.is_grad_enabled(), torch.is_inference_mode_enabled()))
+            yield rows, labels
+
+    with mode():
+        seen = [(torch.is_grad_enabled(), torch.is_inference_mode_enabled())]
+        KNNClassifier().partial_fit(batches()).partial_fit(batches()).fit(batches())
+    assert seen == seen[:1] * 7
+
+
+def test_edits_and_searches_in_inference_mode_leave_later_gradients_possible():
+    with torch.inference_mode():
+        model = fitted(class_weight="balanced").remove([0, 1]).partial_fit(X[:1], ["b"])
+        model(Q), model(X)
+    queries = X.clone().add_(0.5).requires_grad_()
+    model(queries)[:, 1].sum().backward()
+    assert queries.grad.any()

@@ -2,6 +2,8 @@
 
 import json
 import math
+import pickle
+import pickletools
 import sys
 from pathlib import Path
 
@@ -101,3 +103,47 @@ except OSError as error:
 """
     assert "cannot write" in oracle.run_python(program, arguments=[tmp_path / "model"])
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_one_changed_byte_among_the_rows_is_refused(tmp_path):
+    path = tmp_path / "model"
+    torchknn.KNNClassifier(1).fit(ROWS, [0, 0, 1, 1]).save(path)
+    path.write_bytes(path.read_bytes().replace(np.float64(160).tobytes(), np.float64(161).tobytes()))
+    with pytest.raises(ValueError, match="does not match its checksum"):
+        torchknn.load(path)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.int8, torch.uint8], ids=str)
+def test_rows_keep_their_dtype(tmp_path, dtype):
+    rows, targets = torch.arange(24).view(8, 3).to(dtype), torch.arange(8).to(dtype)
+    model = torchknn.KNNRegressor(2).fit(rows[:5], targets[:5]).partial_fit(rows[5:], targets[5:])
+    model.save(tmp_path / "model")
+    loaded = torchknn.load(tmp_path / "model")
+    assert loaded.rows_.dtype == dtype and torch.equal(loaded.rows_, rows)
+    assert torch.equal(
+        loaded.predict(), torchknn.KNNRegressor(2).fit(rows.float(), targets.float()).predict()
+    )
+
+
+def test_sparse_rows_are_saved_as_they_are(tmp_path):
+    rows, labels = torch.eye(9)[torch.arange(30) % 9] * (torch.arange(30) % 2)[:, None], torch.arange(30) % 4
+    model = torchknn.KNNClassifier(3, metric="cosine").fit(rows[:20].to_sparse(), labels[:20])
+    model.partial_fit(rows[20:].to_sparse(), labels[20:]).remove([0]).save(tmp_path / "model")
+    checkpointed = torchknn.KNNClassifier()
+    checkpointed.load_state_dict(model.state_dict())
+    expected = torchknn.KNNClassifier(3, metric="cosine").fit(rows[1:], labels[1:])(rows)
+    for each in (torchknn.load(tmp_path / "model"), checkpointed, pickle.loads(pickle.dumps(model))):
+        assert torch.equal(each(rows.to_sparse()), expected) and torch.equal(each.rows_.to_dense(), rows[1:])
+    with pytest.raises(ValueError, match="sparse matrices has no gradients"):
+        model(rows.requires_grad_())
+
+
+def test_an_index_comes_back(tmp_path):
+    torchknn.NeighborIndex(ROWS, p=1, ids=[4, 5, 6, 7]).remove([4]).save(tmp_path / "index")
+    assert torchknn.load(tmp_path / "index").search([0, 0], 2).indices.tolist() == [5, 6]
+
+
+def test_a_pickle_names_no_private_class():
+    model = torchknn.KNNClassifier(1, scale="standard").fit(ROWS, list("aabb")).remove([0])
+    names = [text for _, text, _ in pickletools.genops(pickle.dumps((model, model.explain()))) if text]
+    assert [name for name in names if "torchknn" in str(name)] == ["torchknn"]

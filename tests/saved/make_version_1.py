@@ -43,6 +43,7 @@ pickled = {
     "classifier": classifier,
     "regressor": regressor,
     "index": index,
+    "unfitted": torchknn.KNNClassifier(4, 1),
     "sklearn-classifier": estimator,
     "sklearn-regressor": regression,
     "results": (index.search(queries, 1), classifier.explain(queries), torchknn.tune(rows, labels, [1])),
