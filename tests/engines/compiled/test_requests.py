@@ -51,17 +51,12 @@ class Pairs:
             counts, tied, copies = result.ties
             assert bool(counts[query]) == (len(keys) > k and keys[k] == keys[k - 1])
             if counts[query]:
-                true, found = rows[keys == keys[k - 1]], tied[query, : counts[query]].numpy()
-                if copies is not None:
-                    true, found = (
-                        np.unique(copies.group.numpy()[true]),
-                        copies.group.numpy()[found[: len(found) * (counts[query] <= tied.shape[1])]],
-                    )
-                assert (
-                    sorted(found) == list(true)
-                    if len(true) <= tied.shape[1]
-                    else counts[query] > tied.shape[1]
-                )
+                groups = np.arange(self.keys.shape[1]) if copies is None else copies.group.numpy()
+                true = np.unique(groups[rows[keys == keys[k - 1]]])
+                if len(true) > tied.shape[1]:
+                    assert counts[query] > tied.shape[1]
+                else:
+                    assert sorted(groups[tied[query, : counts[query]].numpy()]) == list(true)
 
     def check_within(self, found, request):
         ranked = [self.ranked(query, request) for query in range(len(self.keys))]
@@ -136,7 +131,7 @@ def test_threads_split_the_rows_of_few_queries(monkeypatch, threads, side):
 
 
 @ENGINES
-def test_long_lists_pause_and_go_on(kind):
+def test_long_lists(kind):
     random = np.random.default_rng(3)
     rows, queries = lattice(random, 600_000, 3, 200), lattice(random, 3, 3, 200)
     engine, pairs = kind(rows, EUCLIDEAN), Pairs(queries, rows, EUCLIDEAN)

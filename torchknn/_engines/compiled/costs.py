@@ -1,5 +1,7 @@
 """What the steps of the compiled engines take, in rough nanoseconds on one core."""
 
+import math
+
 from torchknn._core.metric import Kind, Metric
 from torchknn._engines.declaration import Job
 
@@ -9,7 +11,7 @@ WORTH_A_THREAD = 1e5
 """Less work is done sooner than another thread wakes up."""
 TREE_STEP = 2.2
 """One column of a node or a leaf that a walk of the tree visits. The visit itself is worth 8."""
-SCAN_STEP = 0.012
+SCAN_STEP = 0.016
 """One column of a pair that the scan bounds."""
 
 
@@ -19,8 +21,19 @@ def measure_nanoseconds(metric: Metric, columns: int) -> float:
 
 
 def insert_nanoseconds(k: int) -> float:
-    """A sorted list moves half its entries."""
-    return 8 + k / 12
+    """A short list moves half its entries, and a long one sorts them in batches."""
+    return 8 + min(k, 256) / 12
+
+
+def pruning_metric(metric: Metric) -> Metric:
+    """The quick norm that is nearest to a metric's own: the tree and the scan rule rows out by it."""
+    return Metric.named("minkowski", 1.0 if metric.p <= 1.4 else 2.0 if metric.p <= 4 else math.inf)
+
+
+def looseness(metric: Metric, columns: int) -> float:
+    """The most by which the `pruning_metric` can differ, as a factor, between two pairs at one distance."""
+    pruning = pruning_metric(metric)
+    return metric.stretch(pruning.p, columns) * pruning.stretch(metric.p, columns)
 
 
 def tree_columns(columns: int) -> int:

@@ -2,28 +2,34 @@
 
 import math
 
-from torchknn._core.metric import Kind
 from torchknn._engines.declaration import Cost, Declaration, Job
 
-from .costs import SCAN_STEP, fits_kernels, measure_nanoseconds, tree_columns
+from .costs import SCAN_STEP, fits_kernels, looseness, measure_nanoseconds, tree_columns
 
 _ALWAYS_PRUNED_COLUMNS = 4
 
 
+def _measured(job: Job) -> float:
+    """The rows that are as near as a query's k-th by the pruning norm."""
+    growth = job.columns / 2 * math.log(looseness(job.metric, job.columns))
+    return job.k * math.exp(min(growth, 30))
+
+
 def _scan_cost(job: Job) -> Cost:
-    rows, measuring = max(1.0, job.rows * job.share), measure_nanoseconds(job.metric, job.columns)
-    measured = min(rows, 1.2 * job.k * (1 + math.log(max(1, rows / max(1024, job.k)))))
-    if job.metric.kind == Kind.GENERAL and job.columns > _ALWAYS_PRUNED_COLUMNS:
-        measured = rows * min(1, job.columns / 32)
-    sweeping = rows * (job.columns + 4) * SCAN_STEP * (1 if job.metric.follows_norm else 1.5)
-    reading = (job.rows * 0.5 + rows * (1.5 + job.columns * 0.1)) / min(job.queries, 64)
-    return Cost(0, 60 + reading + sweeping + measured * (measuring + 15))
+    rows = max(1.0, job.rows * job.share)
+    measured = min(rows, 1.3 * _measured(job) * (1 + math.log(max(1, rows / max(1024, job.k)))))
+    sweeping = rows * (job.columns + 3) * SCAN_STEP * (1 if job.metric.p == 2 else 1.3)
+    reading = (job.rows * 0.5 + rows * (1.5 + job.columns * 0.15)) / min(job.queries, 64)
+    return Cost(0, 60 + reading + sweeping + measured * (measure_nanoseconds(job.metric, job.columns) + 12))
 
 
 def _tree_cost(job: Job) -> Cost:
-    always_pruned = job.metric.dimensions(job.columns) <= _ALWAYS_PRUNED_COLUMNS and job.metric.p >= 1
-    query = 150 + job.k * (35 + measure_nanoseconds(job.metric, job.columns))
-    build = 6e4 + job.rows * (15 + 6 * tree_columns(job.columns) + job.columns / 4)
+    """With more columns, this is the cost on rows that vary in just a few directions."""
+    dimensions, held = job.metric.dimensions(job.columns), tree_columns(job.columns)
+    always_pruned = dimensions <= _ALWAYS_PRUNED_COLUMNS and job.metric.p >= 1
+    measured = job.k if held == job.columns else 32 + 2 * job.k
+    query = 40 * min(held, dimensions) + measured * (35 + measure_nanoseconds(job.metric, job.columns))
+    build = 6e4 + 2e3 * job.columns + job.rows * (15 + 6 * min(held, dimensions) + job.columns / 4)
     return Cost(build, query / job.share, hopeful=not always_pruned, forecast=1.5e5 + 6e3 * job.columns)
 
 

@@ -52,8 +52,8 @@ class Lists(NamedTuple):
 
     @staticmethod
     def of(count: int, k: int, last_key: int, max_distance: float, batch: int, tie_room: int) -> "Lists":
-        waiting, stride, size = _sizes(k, batch, tie_room)
-        data, spare = aligned(count * size, np.int64), np.empty(spare_size(waiting), np.int64)
+        most, stride, size = _sizes(k, batch, tie_room)
+        data, spare = aligned(count * size, np.int64), np.empty(spare_size(most), np.int64)
         return Lists(data, size, k, last_key, max_distance, batch, stride, tie_room, spare, NOTHING, NOTHING)
 
 
@@ -72,10 +72,11 @@ def list_bytes(k: int, batch: int, tie_room: int) -> int:
 
 
 def _sizes(k: int, batch: int, tie_room: int) -> tuple[int, int, int]:
-    waiting = max(batch, k // 4) if batch else 0
-    stride = _WIDTH * (1 + math.ceil((k + waiting) / _WIDTH))
+    """The most entries that wait, and `Lists.stride` and `size`."""
+    most = max(batch, k // 4) if batch else 0
+    stride = _WIDTH * (1 + math.ceil((k + most) / _WIDTH))
     log = ties.log_size(stride, tie_room) if tie_room else 0
-    return waiting, stride, _WIDTH + 3 * stride + _WIDTH * math.ceil(log / _WIDTH)
+    return most, stride, _WIDTH + 3 * stride + _WIDTH * math.ceil(log / _WIDTH)
 
 
 def _parts(lists: Any, slot: Value) -> tuple[Memory, Entries, Memory]:
@@ -174,6 +175,13 @@ def offer_all(
 def settle(lists: Any, slot: Value) -> None:
     """Sort the waiting entries in."""
     _settle_if_waiting(lists, slot)
+
+
+@inline(types.int64)
+def waiting(lists: Any, slot: Value) -> Value:
+    """How many entries wait to be settled."""
+    header = _parts(lists, slot)[0]
+    return header[_USED] - header[_FILLED]
 
 
 @inline()

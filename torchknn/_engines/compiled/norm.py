@@ -3,11 +3,9 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-import torch
-
 from torchknn._core.metric import Kind, Metric
 
-from .costs import measure_nanoseconds
+from .costs import looseness, measure_nanoseconds, pruning_metric
 
 
 class Norm(NamedTuple):
@@ -23,13 +21,11 @@ class Norm(NamedTuple):
     @staticmethod
     @lru_cache(maxsize=64)
     def of(metric: Metric, columns: int) -> "Norm":
-        pruning = Metric.named("minkowski", 1.0 if metric.p <= 1.4 else 2.0 if metric.p <= 4 else torch.inf)
-        stretch = metric.stretch(pruning.p, columns)
-        leeway = stretch * pruning.stretch(metric.p, columns) * metric.slack(columns)
+        pruning, leeway = pruning_metric(metric), looseness(metric, columns) * metric.slack(columns)
         return Norm(
             int(pruning.kind if metric.follows_norm else metric.kind),
             metric.dimensions(columns),
-            stretch,
+            metric.stretch(pruning.p, columns),
             leeway * leeway if pruning.kind == Kind.EUCLIDEAN else leeway,
             metric.squared_noise,
             measure_nanoseconds(metric, columns),

@@ -29,6 +29,7 @@ from torchknn._engines.compiled.lists import (
     offer_all,
     room,
     settle,
+    waiting,
     write_out,
 )
 from torchknn._engines.compiled.measure import Rows, reach
@@ -94,6 +95,8 @@ def sweep(
             spent += count * (members + 8) * (norm.columns + 8) * SCAN_STEP
             for member in range(members):
                 done = np.float32(np.nan)
+                if 2 * waiting(lists, member) > k:  # the limit has grown stale
+                    settle(lists, member)
                 while True:
                     distance = nth_distance(lists, member, k)
                     limit = wanted = limit_of(
