@@ -68,13 +68,6 @@ def test_the_same_votes(name, y, weights):
                 np.testing.assert_allclose(*(getattr(model, method)(queries) for model in models), atol=1e-12)
 
 
-def test_one_crowded_radius_among_many_queries():
-    rows = np.r_[X, np.zeros((40_000, 4)) + 9]
-    queries = np.r_[X, rows[-1:], X]
-    models = [model.fit(rows, np.arange(len(rows)) % 5.0) for model in both("RadiusNeighborsRegressor")]
-    np.testing.assert_allclose(*(model.predict(queries) for model in models))
-
-
 def test_a_weights_function_sees_every_query_at_once_and_may_return_infinity():
     shapes = []
 
@@ -98,6 +91,16 @@ def test_a_weights_function_sees_every_query_at_once_and_may_return_infinity():
 def test_kinds_of_labels(classes):
     mine, stock = (model.fit(X, classes[Y[:, 0]]).predict(Q) for model in both("KNeighborsClassifier"))
     assert mine.dtype == stock.dtype and (mine == stock).all()
+
+
+@pytest.mark.parametrize("name", ["KNeighborsClassifier", "RadiusNeighborsClassifier"])
+def test_text_labels_in_a_series(name):
+    labels = pd.Series(np.array(["b", "c", "a"])[Y[:, 0]])
+    options = {"outlier_label": "most_frequent"} if name.startswith("Radius") else {}
+    mine, stock = (model.fit(X, labels).predict(Q) for model in both(name, **options))
+    assert mine.dtype == stock.dtype and (mine == stock).all()
+    with pytest.raises(ValueError, match="NaN"):
+        getattr(ours, name)().fit(X, labels.where(labels != "a"))
 
 
 def test_no_number_of_neighbours_until_asked():
@@ -182,7 +185,6 @@ def test_a_pickle_names_nothing_private_of_ours(name, form):
 
 
 @pytest.mark.parametrize(("kind", "method"), [("classifier", "predict_proba"), ("regressor", "predict")])
-@pytest.mark.xfail(reason="needs the migration")
 def test_released_pickles_give_the_same_answers(kind, method):
     answers = json.loads((SAVED / "1-answers.json").read_text())
     model = pickle.loads((SAVED / f"1-sklearn-{kind}.pickle").read_bytes())

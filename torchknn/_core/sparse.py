@@ -153,7 +153,7 @@ def from_saved(name: str, tensors: Mapping[str, Tensor]) -> Any:
 
 def _from_arrays(offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int) -> SparseRows:
     def stored(array: np.ndarray, dtype: Any) -> Tensor:
-        return torch.from_numpy(np.require(array, dtype, "CAW"))
+        return torch.from_numpy(np.require(array, dtype, ["C", "A", "W"]))
 
     return SparseRows(
         stored(offsets, np.int64),

@@ -31,6 +31,9 @@ CPU = torch.device("cpu")
 class Searching:
     """Goes before a scikit-learn class among the bases. The fitted state is that class's own."""
 
+    _fit_X: Any
+    _y: Any
+
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
@@ -205,22 +208,21 @@ class RadiusNeighbors(Searching):
         return kind((values, rows, offsets), shape=(len(offsets) - 1, self.n_samples_fit_))
 
     def _flat(self, X: Any, radius: Any) -> list[np.ndarray]:
-        found = self._within(X, radius)[0]
+        found = self._within(X, radius)
         return [part.numpy() for part in radius_neighbors_from(found, torch.float64, CPU)]
 
-    def _within(self, X: Any, radius: Any = None) -> tuple[Iterable[RaggedLists], int]:
-        """The lists of a search, and the number of queries."""
+    def _within(self, X: Any, radius: Any = None) -> Iterable[RaggedLists]:
         queries, total = self._checked(X)
         finder, radius = self._finder_for(queries), self.radius if radius is None else radius
         if np.size(radius) == 1:
             limit = finder.metric.check_limit("radius", np.asarray(radius).item())
-            return finder.within(queries, limit, self.engine), total
+            return finder.within(queries, limit, self.engine)
         if np.shape(radius) != (total,):
             wanted = f"a number, or one for each of the {total} queries"
             raise InputError(Argument("radius"), f" must be {wanted}; got shape {np.shape(radius)}")
         radii = np.asarray(radius, np.float64)
         finder.metric.check_limit("radius", radii.min())
-        return _each_within(finder.within(queries, float(radii.max()), self.engine), radii), total
+        return _each_within(finder.within(queries, float(radii.max()), self.engine), radii)
 
 
 def _each_within(chunks: Iterable[RaggedLists], radii: np.ndarray) -> Iterator[RaggedLists]:

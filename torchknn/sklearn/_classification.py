@@ -8,12 +8,13 @@ import torch
 from sklearn import neighbors
 from torch import Tensor
 
+from torchknn._core.labels import encode
 from torchknn._core.vote import Poll
 from torchknn._core.weighting import Weighting
 from torchknn._util.errors import InputError
 
 from ._base import KNeighbors, RadiusNeighbors
-from ._voting import as_chunks, outcomes
+from ._voting import ballots, outcomes
 
 
 class _Classes:
@@ -31,11 +32,13 @@ class _Classes:
     def _codes_by_output(self) -> list[np.ndarray]:
         return list(self._y.T) if self.outputs_2d_ else [self._y]
 
-    def _winners(self, output: int, poll: Poll, weighting: Weighting) -> Tensor:
-        return poll.count(weighting, len(self._classes_by_output[output])).winners()
-
-    def _shares(self, output: int, poll: Poll, weighting: Weighting) -> Tensor:
-        return poll.count(weighting, len(self._classes_by_output[output])).probabilities(torch.float64)
+    def _fit(self, X: Any, y: Any = None) -> Any:
+        """Text labels are numbered first: scikit-learn's sorting of them takes longer than a search."""
+        numbered = _numbered_text(y)
+        super()._fit(X, y if numbered is None else numbered[1])  # type: ignore[misc]
+        if numbered is not None:
+            self.classes_ = numbered[0]
+        return self
 
 
 class KNeighborsClassifier(_Classes, KNeighbors, neighbors.KNeighborsClassifier):
@@ -114,6 +117,12 @@ class KNeighborsClassifier(_Classes, KNeighbors, neighbors.KNeighborsClassifier)
         )
         return shares if self.outputs_2d_ else shares[0]
 
+    def _winners(self, output: int, poll: Poll, weighting: Weighting) -> Tensor:
+        return poll.count(weighting, len(self._classes_by_output[output])).winners()
+
+    def _shares(self, output: int, poll: Poll, weighting: Weighting) -> Tensor:
+        return poll.count(weighting, len(self._classes_by_output[output])).probabilities(torch.float64)
+
 
 class RadiusNeighborsClassifier(_Classes, RadiusNeighbors, neighbors.RadiusNeighborsClassifier):
     """scikit-learn's classifier by a vote of the rows within a distance. `y` may have several columns.
@@ -164,9 +173,10 @@ class RadiusNeighborsClassifier(_Classes, RadiusNeighbors, neighbors.RadiusNeigh
         """
         if callable(self.weights):
             return super().predict_proba(X)
-        found, total = self._within(X)
-        search, codes = (as_chunks(found), total), self._codes_by_output
-        shares = outcomes(search, self._finder.metric, self.weights, codes, self._shares, short=True)
+        found = self._within(X)
+        outputs = list(zip(self._codes_by_output, map(len, self._classes_by_output), strict=True))
+        chunks = [[some.shares(*output) for output in outputs] for some in ballots(found, self.weights)]
+        shares = [np.concatenate(tables) for tables in zip(*chunks, strict=True)]
         if len(outliers := np.flatnonzero(~shares[0].any(1))):
             self._label_outliers(outliers, shares)
         return shares if self.outputs_2d_ else shares[0]
@@ -183,3 +193,15 @@ class RadiusNeighborsClassifier(_Classes, RadiusNeighbors, neighbors.RadiusNeigh
             if not is_label.any():
                 effect = "All class probabilities of outliers will be assigned with 0."
                 warnings.warn(f"Outlier label {label} is not in training classes. {effect}", stacklevel=3)
+
+
+def _numbered_text(y: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """The classes and codes of one column of text. Other labels, good or bad, are left to scikit-learn."""
+    labels = np.asarray(y)
+    if labels.ndim != 1 or labels.dtype.kind not in "OU":
+        return None
+    objects = labels.astype(object, copy=False)
+    if set(map(type, objects)) != {str}:
+        return None
+    classes, codes = encode(objects)
+    return classes.astype(labels.dtype), codes

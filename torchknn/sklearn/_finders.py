@@ -31,7 +31,7 @@ from torchknn._search.searcher import Own
 from ._metrics import Translation
 
 _TABLE_MEBIBYTES = 16
-_PLAIN = Euclidean()
+_PLAIN: Metric = Euclidean()
 """Stands for any distance that we do not compute: it gives the key of a radius."""
 
 

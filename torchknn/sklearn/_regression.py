@@ -1,17 +1,14 @@
 """The regressors. A `weights` function sees all the queries at once, so the inherited mean serves it."""
 
 import warnings
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from sklearn import neighbors
 
-from torchknn._search.chunks import Chunk
-
 from ._base import KNeighbors, RadiusNeighbors
-from ._voting import as_chunks, outcomes
+from ._voting import ballots, outcomes
 
 
 class KNeighborsRegressor(KNeighbors, neighbors.KNeighborsRegressor):
@@ -59,7 +56,16 @@ class KNeighborsRegressor(KNeighbors, neighbors.KNeighborsRegressor):
             >>> KNeighborsRegressor(2).fit([[0], [3], [1]], [5, 7, 6]).predict([[2]])
             array([6.5])
         """
-        return super().predict(X) if callable(self.weights) else _means(self, self._nearest(X), short=False)
+        if callable(self.weights):
+            return super().predict(X)
+        means = outcomes(
+            self._nearest(X),
+            self._finder.metric,
+            self.weights,
+            [_targets(self._y)],
+            lambda _, poll, weighting: poll.mean(weighting, torch.float64),
+        )
+        return _like_targets(means[0], self._y, self.weights)
 
 
 class RadiusNeighborsRegressor(RadiusNeighbors, neighbors.RadiusNeighborsRegressor):
@@ -109,23 +115,19 @@ class RadiusNeighborsRegressor(RadiusNeighbors, neighbors.RadiusNeighborsRegress
         """
         if callable(self.weights):
             return super().predict(X)
-        found, total = self._within(X)
-        means = _means(self, (as_chunks(found), total), short=True)
+        found, targets = self._within(X), _targets(self._y).reshape(len(self._y), -1)
+        means = np.concatenate([some.means(targets) for some in ballots(found, self.weights)])
         if np.isnan(means).any():
             message = "One or more samples have no neighbors within specified radius; predicting NaN."
             warnings.warn(message, stacklevel=2)
-        return means
+        return _like_targets(means, self._y, self.weights)
 
 
-def _means(model: Any, search: tuple[Iterable[Chunk], int], *, short: bool) -> np.ndarray:
+def _targets(y: np.ndarray) -> np.ndarray:
+    return y if y.dtype == np.float32 else y.astype(np.float64, copy=False)
+
+
+def _like_targets(means: np.ndarray, y: np.ndarray, weights: str | None) -> np.ndarray:
     """As in scikit-learn, a plain mean of float32 targets is float32."""
-    narrow = model._y.dtype == np.float32 and model.weights != "distance"
-    targets = model._y if model._y.dtype == np.float32 else model._y.astype(np.float64, copy=False)
-    return outcomes(
-        search,
-        model._finder.metric,
-        model.weights,
-        [targets],
-        lambda _, poll, weighting: poll.mean(weighting, torch.float32 if narrow else torch.float64),
-        short=short,
-    )[0]
+    narrow = y.dtype == np.float32 and weights != "distance"
+    return means.reshape(-1, *y.shape[1:]).astype(np.float32 if narrow else np.float64, copy=False)

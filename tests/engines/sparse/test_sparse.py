@@ -130,7 +130,6 @@ def test_a_matrix_is_left_as_found_and_an_index_keeps_its_own_copy():
     assert_same(*(index.search(queries, 4) for index in indexes))
 
 
-@pytest.mark.xfail(reason="needs the new model files")
 def test_edits_and_saving(tmp_path):
     queries, rows = table()
     index = torchknn.NeighborIndex(rows[:0]).add(sparse.csr_array(rows[:100]))
@@ -145,7 +144,6 @@ def test_edits_and_saving(tmp_path):
         assert_same(loaded.search(queries, 5), expected)
 
 
-@pytest.mark.xfail(reason="needs the new model files")
 def test_a_model_saves_and_loads(tmp_path):
     queries, rows = map(sparse.csr_array, table())
     model = torchknn.KNNRegressor(3, metric="cosine").fit(rows[:150], np.arange(150.0))

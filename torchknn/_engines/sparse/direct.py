@@ -14,7 +14,7 @@ from torchknn._core.sparse import SparseRows
 from torchknn._engines.interface import Request, Result
 
 from . import bound
-from .postings import Postings
+from .postings import Postings, sorted_by_column
 
 _TABLE_CELLS = 1 << 17
 _MEASURED_VALUES = 1 << 15
@@ -24,7 +24,8 @@ class SparseDirectEngine:
     """p=1, p=2, cosine and dot."""
 
     def __init__(self, rows: SparseRows, metric: Metric) -> None:
-        self.rows, self.metric, self.postings = rows, metric, Postings.of(rows, int(metric.kind))
+        self.rows, self.metric = rows, metric
+        self.postings = Postings.of(rows, int(metric.kind), sorted_by_column)
 
     def search(self, queries: SparseRows, request: Request) -> Result:
         return Result(padded(self._lists(queries, request), request.k))

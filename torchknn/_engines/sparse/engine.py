@@ -8,6 +8,7 @@ import torch
 from torchknn._core.metric import Metric
 from torchknn._core.ragged import RaggedLists
 from torchknn._core.sparse import SparseRows
+from torchknn._engines.compiled.codegen.jit import kernel
 from torchknn._engines.compiled.costs import BETWEEN_PAUSES
 from torchknn._engines.compiled.measure import Space
 from torchknn._engines.interface import Request, Result, Ties
@@ -17,7 +18,7 @@ from .bound import UNTOUCHED
 from .direct import padded
 from .kernel import TILE, Asked, Found, Index, Scratch, answer
 from .pairs import Csr, Packed
-from .postings import Postings
+from .postings import Lists, Postings, sorted_by_column
 
 _SHARED_FROM = 2e5  # nanoseconds of work that are worth a thread
 _LEAST_TIE_ROOM = 64
@@ -29,7 +30,8 @@ class SparseEngine:
     """p=1, p=2, cosine and dot."""
 
     def __init__(self, rows: SparseRows, metric: Metric) -> None:
-        self.metric, self.count, postings = metric, len(rows), Postings.of(rows, int(metric.kind))
+        self.metric, self.count = metric, len(rows)
+        postings = Postings.of(rows, int(metric.kind), _counted_by_column)
         least_sizes = np.minimum.reduceat(postings.sizes, np.arange(0, len(rows), TILE))
         self.index = Index(Space.of(metric, rows.shape[1]), Csr(*rows.arrays()), postings, least_sizes)
         self._idle: list[Scratch] = []
@@ -82,3 +84,32 @@ class SparseEngine:
         except IndexError:
             tiles = len(self.index.least_sizes)
             return Scratch(np.full(tiles * TILE, UNTOUCHED), np.zeros(tiles, bool))
+
+
+def _counted_by_column(rows: SparseRows) -> Lists:
+    """The lists by a counting sort, unless most columns are unused."""
+    offsets, columns, values = rows.arrays()
+    if rows.shape[1] > 4 * len(values):
+        return sorted_by_column(rows)
+    ends, owners, ordered = (
+        np.zeros(rows.shape[1] + 1, np.int64),
+        np.empty(len(values), np.uint32),
+        np.empty_like(values),
+    )
+    _distribute(Csr(offsets, columns, values), ends, owners, ordered)
+    used = np.flatnonzero(np.diff(ends[:-1], prepend=0))
+    return used.astype(columns.dtype), np.append(0, ends.take(used)), owners, ordered
+
+
+@kernel
+def _distribute(rows: Csr, ends: np.ndarray, owners: np.ndarray, ordered: np.ndarray) -> None:
+    """`ends` starts as zeros, then has where each column's next value goes, and so in the end its end."""
+    for place in range(len(rows.columns)):
+        ends[rows.columns[place] + 1] += 1
+    for column in range(1, len(ends)):
+        ends[column] += ends[column - 1]
+    for row in range(len(rows.offsets) - 1):
+        for place in range(rows.offsets[row], rows.offsets[row + 1]):
+            column = rows.columns[place]
+            owners[ends[column]], ordered[ends[column]] = row, rows.values[place]
+            ends[column] += 1

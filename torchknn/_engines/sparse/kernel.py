@@ -19,7 +19,7 @@ from .postings import Postings, Terms
 TILE = 64
 """Rows are ruled out so many at a time. If the query touched none of them, none is even looked at."""
 
-_shared_term, _estimate, _as_distance = map(part, (bound.shared_term, bound.estimate, bound.as_distance))
+_shared_term, _estimate, _as_distance = part(bound.shared_term), part(bound.estimate), part(bound.as_distance)
 
 
 class Index(NamedTuple):

@@ -1,5 +1,6 @@
 """The inverted index: for each column, the rows that have a value in it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,9 @@ from torchknn._core.sparse import SparseRows
 from . import bound
 
 _BLOCK_VALUES = 1 << 17
+
+Lists = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+"""The `columns`, `starts`, `rows` and `values` of `Postings`."""
 
 
 class Terms(NamedTuple):
@@ -34,21 +38,8 @@ class Postings(NamedTuple):
     longest: int  # the most values in a row
 
     @staticmethod
-    def of(rows: SparseRows, kind: int) -> "Postings":
-        offsets, columns, values = rows.arrays()
-        counts, order = np.diff(offsets), _stable_order(columns, rows.shape[1])
-        ordered = columns.take(order)
-        starts = np.flatnonzero(np.append(len(ordered) > 0, ordered[1:] != ordered[:-1]))
-        owners = np.repeat(np.arange(len(rows), dtype=np.uint32), counts)
-        return Postings(
-            kind,
-            ordered.take(starts),
-            np.append(starts, len(ordered)),
-            owners.take(order),
-            values.take(order),
-            _sizes(rows, kind),
-            int(counts.max()),
-        )
+    def of(rows: SparseRows, kind: int, by_column: Callable[[SparseRows], Lists]) -> "Postings":
+        return Postings(kind, *by_column(rows), _sizes(rows, kind), int(np.diff(rows.offsets.numpy()).max()))
 
     def terms(self, queries: SparseRows) -> Terms:
         offsets, columns, values = queries.arrays()
@@ -59,6 +50,16 @@ class Postings(NamedTuple):
         if self.kind == bound.COSINE:
             weights *= np.repeat(sizes, counts)
         return Terms(first, stop, weights, sizes, bound.tolerance(self.longest + int(counts.max())))
+
+
+def sorted_by_column(rows: SparseRows) -> Lists:
+    """The lists by a sort, which takes no account of the number of columns."""
+    offsets, columns, values = rows.arrays()
+    order = _stable_order(columns, rows.shape[1])
+    ordered = columns.take(order)
+    starts = np.flatnonzero(np.append(len(ordered) > 0, ordered[1:] != ordered[:-1]))
+    owners = np.repeat(np.arange(len(rows), dtype=np.uint32), np.diff(offsets))
+    return ordered.take(starts), np.append(starts, len(ordered)), owners.take(order), values.take(order)
 
 
 def _stable_order(columns: np.ndarray, width: int) -> np.ndarray:
