@@ -33,7 +33,7 @@ class SparseRows:
     @staticmethod
     def from_dense(rows: Tensor) -> "SparseRows":
         """The values of checked rows that are not 0."""
-        table = rows.cpu().numpy()
+        table = (rows.float() if rows.dtype == torch.bfloat16 else rows).cpu().numpy()
         owners, columns = np.divmod(np.flatnonzero(table != 0), table.shape[1])
         values = table[owners, columns]
         return _from_arrays(owners.searchsorted(np.arange(len(table) + 1)), columns, values, table.shape[1])

@@ -80,9 +80,10 @@ class Table:
     metric = _PLAIN
 
     def __init__(self, rows: Any, distance: Any, parameters: dict[str, Any], n_jobs: int | None) -> None:
-        # SciPy defines some of the trees' metrics otherwise, but it alone can estimate V and VI.
-        estimated = distance in ("seuclidean", "mahalanobis") and not parameters
-        if distance in VALID_METRICS["ball_tree"] and not estimated:
+        # SciPy defines some of the trees' metrics otherwise. But it alone can estimate V and VI, its Hamming
+        # distance is quicker, and places that lack two columns are refused only when they are searched.
+        pairwise = distance in ("seuclidean", "mahalanobis", "hamming", "haversine") and not parameters
+        if distance in VALID_METRICS["ball_tree"] and not pairwise:
             distance = DistanceMetric.get_metric(distance, **parameters)
         self._rows, self._distance, self._parameters, self._n_jobs = rows, distance, parameters, n_jobs
 
@@ -146,7 +147,8 @@ def _pairwise(distance: Any, queries: Any, rows: Any) -> np.ndarray:
     """A `DistanceMetric` takes dense arrays of its own dtype, so it gets the rows a block at a time."""
     step, queries = max(1, (_TABLE_MEBIBYTES << 17) // rows.shape[1]), _dense(queries)
     blocks = (_dense(rows[start : start + step]) for start in range(0, rows.shape[0], step))
-    return np.hstack([distance.pairwise(queries, block) for block in blocks])
+    tables = [distance.pairwise(queries, block) for block in blocks]
+    return tables[0] if len(tables) == 1 else np.hstack(tables)
 
 
 def _nearest_in(table: np.ndarray, limits: np.ndarray, k: int | None = None) -> RaggedLists:

@@ -120,6 +120,22 @@ def test_other_dtypes(dtype):
     )
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.uint8])
+def test_narrow_dense_queries(dtype):
+    queries, rows = table("one-hot")
+    queries = torch.from_numpy(queries).to(dtype)
+    assert_same(torchknn.knn(queries, sparse.csr_array(rows), 4), torchknn.knn(queries, rows, 4))
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_more_neighbours_than_one_call_of_the_kernel_holds(threads, count):
+    rows = table("signed", 900, 40, 0.1)[1]
+    threads(count)
+    found = torchknn.radius(None, sparse.csr_array(rows), 3.0, engine="sparse")
+    assert len(found.indices) > 3 * 2**17
+    assert_same(found, torchknn.radius(None, rows, 3.0, engine="scan"))
+
+
 def test_a_matrix_is_left_as_found_and_an_index_keeps_its_own_copy():
     queries, rows = table()
     untidy, tidy = unsorted_with_repeats(rows), sparse.csr_array(rows)

@@ -43,9 +43,9 @@ class Postings(NamedTuple):
 
     def terms(self, queries: SparseRows) -> Terms:
         offsets, columns, values = queries.arrays()
-        first, stop = (
-            self.starts.take(self.columns.searchsorted(columns, side)) for side in ("left", "right")
-        )
+        places = self.columns.searchsorted(columns)
+        known = self.columns.take(places, mode="clip") == columns if len(self.columns) else False
+        first, stop = self.starts.take(places), self.starts.take(places + known)
         sizes, counts, weights = _sizes(queries, self.kind), np.diff(offsets), values.astype(np.float64)
         if self.kind == bound.COSINE:
             weights *= np.repeat(sizes, counts)
