@@ -66,15 +66,13 @@ class Indexed:
         return searched
 
 
-def may_be_found(searched: Any, row: Value) -> Value:
+@inline(types.boolean)
+def is_allowed(searched: Any, row: Value) -> Value:
     """Whether a row, or a copy that it stands for, is allowed."""
     return choose(
         (searched.allowed.size > 0, lambda: searched.weights[row] != 0),
         (None, lambda: constant(1, torch.bool)),
     )
-
-
-is_allowed = inline(types.boolean)(may_be_found)
 
 
 @contextmanager

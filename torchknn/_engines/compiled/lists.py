@@ -19,7 +19,7 @@ from torchknn._core.ranking import EMPTY_SLOT
 from . import ties
 from .codegen.jit import aligned, inline, outlined
 from .codegen.simd import Memory, Value, Variable, choose, constant, loop, when, while_
-from .copies import each_copy, may_be_found
+from .copies import each_copy, is_allowed
 from .measure import PLACES, measure, measure_places
 from .sorting import Entries, behind, merge, sort, spare_size
 
@@ -137,7 +137,7 @@ def room(lists: Any) -> Value:
 def offer(searched: Any, row: Value, queries: Any, query: Value, lists: Any, slot: Value) -> Value:
     """Measure a row, and keep it and its copies as far as they are wanted. Returns the distance."""
     key, distance = measure(searched.space, queries, query, searched.rows, row)
-    with when(may_be_found(searched, row)):
+    with when(is_allowed.emit(searched, row)):
         _admit(searched, row, key, distance, query, lists, slot)
     return distance
 
@@ -145,7 +145,7 @@ def offer(searched: Any, row: Value, queries: Any, query: Value, lists: Any, slo
 @inline()
 def enter(searched: Any, row: Value, distance: Value, query: Value, lists: Any, slot: Value) -> None:
     """`offer` a row whose measure is known to the last bit. The metric's key must be `signed_key`."""
-    with when(may_be_found(searched, row)):
+    with when(is_allowed.emit(searched, row)):
         _admit(searched, row, signed_key(distance), distance, query, lists, slot)
 
 
@@ -174,7 +174,9 @@ def offer_all(
 @inline()
 def settle(lists: Any, slot: Value) -> None:
     """Sort the waiting entries in."""
-    _settle_if_waiting(lists, slot)
+    header, entries, _ = _parts(lists, slot)
+    with when(header[_USED] > header[_FILLED]):
+        _settle(header, *entries, lists.k, lists.spare)
 
 
 @inline(types.int64)
@@ -195,7 +197,7 @@ def prefetch_results(lists: Any, results: Any, query: Value) -> None:
 @inline()
 def write_out(lists: Any, slot: Value, results: Any, query: Value) -> None:
     """Copy a finished list and its ties to the results, giving tied rows the distance of the first."""
-    _settle_if_waiting(lists, slot)
+    settle.emit(lists, slot)
     header, entries, log = _parts(lists, slot)
     written = Entries(results.keys, results.rows, results.distances.view(torch.int64)).after(query * lists.k)
     last, shared = Variable(constant(EMPTY_SLOT, torch.int64)), Variable(constant(0, torch.int64))
@@ -285,12 +287,6 @@ def _add_waiting(lists: Any, slot: Value, entry: tuple[Value, ...]) -> None:
     header[_USED] = used + 1
     entries.put(used, entry)
     with when(used + 1 - filled >= lists.batch.maximum(filled >> 2), likely=False):
-        _settle(header, *entries, lists.k, lists.spare)
-
-
-def _settle_if_waiting(lists: Any, slot: Value) -> None:
-    header, entries, _ = _parts(lists, slot)
-    with when(header[_USED] > header[_FILLED]):
         _settle(header, *entries, lists.k, lists.spare)
 
 

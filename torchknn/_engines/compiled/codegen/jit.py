@@ -72,7 +72,8 @@ def part(function: Callable[..., Any]) -> Any:
 def inline(returns: Any = types.void) -> Callable[[Callable[..., Any]], Any]:
     """Let kernels call vector code.
 
-    It gets a `Memory` for an array, a `Value` for a number, and a namespace for a named tuple.
+    It gets a `Memory` for an array, a `Value` for a number, and a namespace for a named tuple. Other vector
+    code calls its `emit`.
     """
 
     def decorate(emit: Callable[..., Any]) -> Any:
@@ -91,7 +92,9 @@ def inline(returns: Any = types.void) -> Callable[[Callable[..., Any]], Any]:
         context = signature(typer).parameters["_"]
         typer.__signature__ = own.replace(parameters=[context, *own.parameters.values()])  # type: ignore[attr-defined]
         typer.__name__ = emit.__name__
-        return intrinsic(typer)
+        callable_by_kernels = intrinsic(typer)
+        callable_by_kernels.emit = emit
+        return callable_by_kernels
 
     return decorate
 
