@@ -42,7 +42,8 @@ def test_testing_and_predicting_see_the_same_rows(tmp_path, monkeypatch, schema,
     assert usable == [True, False, True] * copies + [False, False]
     assert rows == matrix(test) == [[3, 0, 1], [5, 0, 0]] * copies
     assert (test.dropped, test.rows.tolist()) == (copies, np.flatnonzero(usable).tolist())
-    assert notes == " ".join(test.notes) and f"totals from line {3 * copies + 2} on" in notes
+    assert notes.replace("got no prediction", "left out") == " ".join(test.notes)
+    assert f"totals from line {3 * copies + 2} on" in notes
 
 
 def test_a_category_called_total_is_no_total(tmp_path):

@@ -21,7 +21,6 @@ class Column:
     @classmethod
     def of(cls, name: str, cells: np.ndarray) -> "Column":
         """Ordinary numbers, in their smallest exact type; anything else as words."""
-        cells = cells[0] if isinstance(cells, list) else cells  # TEMPORARY
         if cells.dtype == np.uint8 or (cells.dtype.kind in "iuf" and not is_vast(cells)):
             return cls(name, narrowed(cells))
         return cls._of_words(name, cells.astype(object, copy=False))
@@ -137,7 +136,3 @@ def distinct_texts(cells: np.ndarray) -> tuple[np.ndarray, list[str]]:
         places[absent] = len(texts)
         texts.append("")
     return places, texts
-
-
-def compacted(cells: np.ndarray) -> np.ndarray:  # TEMPORARY
-    return cells

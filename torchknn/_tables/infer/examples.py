@@ -31,21 +31,6 @@ class Examples:
         return len(self.targets)
 
     @property
-    def codes(self) -> np.ndarray:  # TEMPORARY
-        return self.targets
-
-    # TEMPORARY
-    def swamping_feature(self) -> tuple[str, float] | None:
-        """The feature whose range dwarfs the others, if there is one, and by what factor."""
-        ranges = np.array([1.0 if column.words else float(np.ptp(column.present)) for column in self.columns])
-        widest = int(ranges.argmax())
-        others = np.delete(ranges, widest)
-        if not others.any():
-            return None
-        factor = float(ranges[widest]) / float(np.median(others[others > 0]))
-        return (self.columns[widest].name, factor) if factor >= 10 else None
-
-    @property
     def task(self) -> str:
         return self.schema.task
 

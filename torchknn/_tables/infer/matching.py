@@ -19,12 +19,12 @@ def match_table(schema: Schema, table: Table, labelled: bool) -> tuple[Table, di
         if schema.indices is None:
             raise InputError(f"{table.name} is a LIBSVM file, but the training table was not. Save it as CSV")
         table = with_columns(table, schema.indices)
-    positions = match_columns(schema, table, labelled)
+    positions = _positions(schema, table, labelled)
     label = positions.pop() if labelled else None
     return table, dict(zip(positions, schema.features, strict=True)), label
 
 
-def match_columns(schema: Schema, table: Table, labelled: bool = False) -> list[int]:
+def _positions(schema: Schema, table: Table, labelled: bool = False) -> list[int]:
     """Where each feature is in `table`, followed by the label if `labelled`.
 
     Columns match by name where both tables have names, and else by position.

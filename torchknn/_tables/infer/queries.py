@@ -14,13 +14,11 @@ from torchknn._tables.io.table import Block, Hints, Progress, Table
 from torchknn._tables.wording import joined, listed, read_as
 from torchknn._util.errors import InputError, Message
 
-from ._old import Queries  # noqa: F401  TEMPORARY
 from .categories import places_in, sorted_words
 from .checks import listed_faults
 from .columns import Column, distinct_texts
 from .examples import Examples
-from .matching import match_columns, match_table  # noqa: F401 TEMPORARY
-from .points import parse_point  # noqa: F401  TEMPORARY
+from .matching import match_table
 from .schema import Schema
 from .totals import mark_totals
 from .troubles import GAP, STRAY, TWIN, UNLABELLED, UNSEEN, Troubles
@@ -55,7 +53,7 @@ class QueryTable:
         self.name = table.name
         self.table, self.features, self.label = match_table(schema, table, labelled)
         self.rows = self.usable = self.totals = 0  # so far
-        self.troubles = Troubles(self.table)
+        self.troubles = Troubles(self.table, "left out" if labelled else "got no prediction")
 
     @property
     def header(self) -> list[str]:
@@ -76,7 +74,7 @@ class QueryTable:
     def notes(self) -> list[Message]:
         notes = self.troubles.notes()
         if self.table.left_out:
-            notes.append(Message(f"left out of {self.name}: ", joined(", ", self.table.left_out)))
+            notes.append(Message(f"passed over in {self.name}: ", joined(", ", self.table.left_out)))
         if self.table.encoding:
             notes.append(Message(f"{self.name} was ", read_as(self.table.encoding)))
         return notes

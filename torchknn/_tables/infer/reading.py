@@ -91,10 +91,6 @@ def _read_columns(
     return np.concatenate(lines), {at: Column.joined(pieces.pop(at), table.notation.decimal) for at in wanted}
 
 
-def read_columns(table, blocks, wanted):  # type: ignore  # TEMPORARY
-    return _read_columns(table, wanted, wanted, None)
-
-
 def _built_in(name: str, progress: Progress | None) -> tuple[Table, np.ndarray, dict[int, Column]]:
     if name == "iris":
         features, labels, names = datasets.load_iris()

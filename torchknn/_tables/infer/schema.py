@@ -8,7 +8,7 @@ import numpy as np
 
 from torchknn._tables.io.libsvm import feature_index, feature_name
 
-from .categories import numeric_values, places_in, sorted_words  # noqa: F401  TEMPORARY
+from .categories import places_in, sorted_words
 from .columns import Column
 
 _BAND_ROWS = 2048

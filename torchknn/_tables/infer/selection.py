@@ -19,8 +19,6 @@ from .options import Reading, chosen_columns
 from .rows import complete_rows, labelled_rows, selected_rows
 from .schema import Feature, Schema
 
-label_words = Column.as_labels  # TEMPORARY
-
 _BESIDE = "beside the table"
 _ONE_COLUMN = "It needs a label and another column, separated by commas, semicolons, tabs or spaces"
 

@@ -11,9 +11,9 @@ from torchknn._util.errors import Argument, Message
 from .columns import Column
 from .kinds import describe_stray
 
-UNLABELLED = Message("left out, with no label")
-STRAY = Message("left out, for a value that is no usable number")
-GAP = Message("left out, for a missing value; training with ", Argument("impute", True), " would fill it")
+UNLABELLED = Message("with no label")
+STRAY = Message("for a value that is no usable number")
+GAP = Message("for a missing value; training with ", Argument("impute", True), " would fill it")
 UNSEEN = Message("with a category that no training row has")
 TWIN = Message("with a category that the training rows spell differently")
 _FATAL = (UNLABELLED, STRAY, GAP)  # A row that has several counts for the first.
@@ -22,8 +22,9 @@ _FATAL = (UNLABELLED, STRAY, GAP)  # A row that has several counts for the first
 class Troubles:
     """Tallies the troubles of a table's rows, a block at a time: `start`, any number of `add`, `finish`."""
 
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, fate: str) -> None:
         self.table = table
+        self.fate = fate  # of a row that is not usable, in words
         self.strays: dict[int, Message] = {}  # the first in each column
         self._rows: Counter[Message] = Counter()
         self._first_case: dict[Message, Message] = {}
@@ -59,8 +60,8 @@ class Troubles:
         return usable
 
     def notes(self) -> list[Message]:
-        return [
-            Message(f"{counted(rows, 'row')} ", trouble, " (see ", self._first_case[trouble], ")")
-            for trouble, rows in self._rows.items()
-            if rows
-        ]
+        notes = []
+        for trouble, rows in (+self._rows).items():
+            subject = counted(rows, "row") + (f" {self.fate}, " if trouble in _FATAL else " ")
+            notes.append(Message(subject, trouble, " (see ", self._first_case[trouble], ")"))
+        return notes
