@@ -63,18 +63,18 @@ def guess_label(table: Table, columns: Mapping[int, Column], task: str, passed_o
         return named[0]
     if not named and table.label is not None and table.label in columns:
         return table.label
-    field = _Field(table, columns, task)
-    guess = field.last if task == "regress" or not field.text else field.text[0]
+    contenders = _Contenders(table, columns, task)
+    guess = contenders.last if task == "regress" or not contenders.text else contenders.text[0]
     if named:
         reason = "several columns are named like one"
-    elif passed_over and guess == field.last and guess not in field.text:
+    elif passed_over and guess == contenders.last and guess not in contenders.text:
         reason = f"the last column, {passed_over.name!r}, looks like free text"
-    elif not (reason := field.doubt_about(guess)):
+    elif not (reason := contenders.doubt_about(guess)):
         return guess
-    raise LabelInDoubt(table, reason, field.candidates())
+    raise LabelInDoubt(table, reason, contenders.candidates())
 
 
-class _Field:
+class _Contenders:
     """The columns that compete to be the label."""
 
     def __init__(self, table: Table, columns: Mapping[int, Column], task: str) -> None:
@@ -111,19 +111,17 @@ class _Field:
         if rivals and not is_outcome_name(column.name) and (len(self.text) < 2 or self.task == "regress"):
             return f"{rivals[-1]!r} is named like one"
         if self.task == "regress":
-            return (
-                "" if is_measurement(column, self.table.has_header) else "the last column is no measurement"
-            )
+            fits = is_measurement(column, self.table.has_header)
+            return "" if fits else "the last column is no measurement"
         return self._doubt_about_text(guess) if self.text else self._doubt_about_codes()
 
     def _doubt_about_text(self, text: int) -> str:
         if len(self.text) > 1:
             return "several columns hold categories"
-        # Text that comes first is the label, unless the last column is the only other one with classes.
+        # A last column of codes rivals text that comes first, unless it is one of several like it.
         codes = self.classes(self.last)
-        if text == self.last or (
-            text == self.first and (not codes or (codes > 5 and self._with_classes() > 2))
-        ):
+        unrivalled = not codes or (codes > 5 and self._with_classes() > 2)
+        if text == self.last or (text == self.first and unrivalled):
             return ""
         return "the last column is as likely as the text column"
 
@@ -151,10 +149,10 @@ class _Field:
         ]
 
     def _likelihood(self, at: int) -> tuple[bool, ...]:
+        """The signs that a column is the label, strongest first."""
         column = self.columns[at]
-        suits = (
-            column.words is None and not self.classes(at) if self.task == "regress" else self.classes(at) > 0
-        )
+        has_classes = self.classes(at) > 0
+        suits = column.words is None and not has_classes if self.task == "regress" else has_classes
         return (
             is_label_name(column.name),
             is_verdict_name(column.name) or (is_outcome_name(column.name) and at == self.last),
