@@ -5,6 +5,7 @@ cells that bounds.py leaves, nearest first, and passes by those that its shrinki
 Queries are sorted by home, so that those of a block mostly want the same cells.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -17,7 +18,7 @@ from torchknn._engines.compiled.screen import ladder
 from torchknn._engines.compiled.screen.codes import Codes, Coding
 from torchknn._engines.compiled.screen.encoding import encode_queries
 from torchknn._engines.compiled.screen.panels import BAND, PANEL
-from torchknn._engines.compiled.screen.passes import NO_GAPS, Pass
+from torchknn._engines.compiled.screen.passes import Pass
 from torchknn._engines.compiled.screen.presence import Presence
 from torchknn._engines.compiled.screen.products import Product
 from torchknn._engines.compiled.screen.state import GUESSED_WRONG, Scratch, Visits
@@ -81,11 +82,10 @@ class Cells:
         counts = np.bincount(homes, minlength=self.centres.count)
         cells = counts.nonzero()[0]
         ranges = self._ranges(cells, counts.cumsum(), counts)
-        guesses = self._guesses(work, codes, ranges, size) if guessing else None
-        (block, lists), scratch = work.begin(numbers, codes, guessing, guesses), Scratch.of(size)
-        yield from work.visit(
-            block, lists, Visits(ranges, np.arange(size, dtype=np.int32), NO_GAPS, 1.0), scratch
-        )
+        guesses = self._guesses(work, codes, ranges, size) if guessing else math.inf
+        (block, lists), scratch = work.block(numbers, codes, guessing, guesses), Scratch.of(size)
+        at_home = Visits(ranges, np.arange(size, dtype=np.int32), starting=size, seen=1.0)
+        yield from work.run(block, lists, at_home, scratch)
         listed, scores = 0, self.centres.scratch()
         while listed < size:
             wanted = Wanted.empty(self.centres.count, size)
@@ -93,8 +93,8 @@ class Cells:
             (ends, slots, gaps), cells = wanted.by_cell(), wanted.counts.nonzero()[0]
             nearest_first = cells[(wanted.gap_sums[cells] / wanted.counts[cells]).argsort()]
             ranges = self._ranges(nearest_first, ends, wanted.counts)
-            yield from work.visit(block, lists, Visits(ranges, slots, gaps, 1.0), scratch)
-        yield from work.end(block, lists, 0, size)
+            elsewhere = Visits(ranges, slots, gaps, stop_ending=size if listed == size else 0, seen=1.0)
+            yield from work.run(block, lists, elsewhere, scratch)
 
     def _guesses(self, work: Pass, codes: Codes, ranges: np.ndarray, size: int) -> np.ndarray:
         """A first distance for each query."""

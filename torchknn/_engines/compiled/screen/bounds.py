@@ -21,14 +21,14 @@ product by any amount, so a row that is long enough for that has an infinite ERR
 Each side of a test is widened by the coding's `epsilon`, for the rounding of float32.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import numpy as np
+import torch
 
-from torchknn._engines.compiled.codegen.jit import part
-from torchknn._engines.compiled.measure import Space, reach
+from torchknn._engines.compiled.codegen.simd import Memory, Value, call, choose, constant
+from torchknn._engines.compiled.measure import reach
 
-from .codes import ERROR, NORM, SCALE, TERMS, Codes, Coding
+from .codes import ERROR, NORM, SCALE, TERMS
 from .panels import PANEL
 from .products import POWER_EXCESS, Product
 
@@ -47,71 +47,89 @@ class Bound(NamedTuple):
     error_share: float  # what a query's ERROR term is multiplied by
 
 
-@part
-def query_error(coding: Coding, bound: Bound, queries: Codes, slot: int) -> float:
+def row_terms(screen: Any, position: Value) -> Memory:
+    """A row's terms, which are PANEL apart."""
+    return screen.codes.terms + ((position & -PANEL) * TERMS + (position & (PANEL - 1)))
+
+
+def query_error(screen: Any, terms: Memory) -> Value:
     """eq, together with ex unless the product is a dot. For p below 1, both are p-th powers."""
-    if coding.product == Product.FLOAT_POWERS:  # the sweep has taken the error off each difference
-        error = coding.width * bound.error ** min(bound.p, 1.0)
-    else:
-        error = queries.terms[slot * TERMS + ERROR] * bound.error_share
-        error += 2 * coding.epsilon if coding.inner else bound.error
-    return error * (1 + coding.epsilon)
+    coding, bound = screen.coding, screen.bound
+    error = choose(
+        (  # the sweep has taken the error off each difference
+            coding.product == Product.FLOAT_POWERS,
+            lambda: _wide(coding.width) * _power(bound.error, bound.p.minimum(1.0)),
+        ),
+        (coding.inner, lambda: _wide(terms[ERROR]) + coding.epsilon * 2.0),
+        (None, lambda: _wide(terms[ERROR]) * bound.error_share + bound.error),
+    )
+    return error * (coding.epsilon + 1.0)
 
 
-@part
-def framed(coding: Coding, bound: Bound, space: Space, scale: float, shift: float, distance: float) -> float:
+def framed(screen: Any, space: Any, scale: Value, shift: Value, distance: Value) -> Value:
     """The radius, in the units of `lower_bound`, beyond which a row ranks behind one at `distance`.
 
     For p below 1 it is a p-th power, which obeys the triangle inequality.
     """
-    if coding.inner:  # ties are within 2^-29, and products that underflow lose less than 1e-300
-        radius = (distance + abs(distance) * 2.0**-29 + 1e-300 - shift) * scale * coding.gain + bound.error
-    else:
-        radius = reach(space, distance) * coding.gain
-        radius = radius if bound.p >= 1 else radius**bound.p
-    return radius * (1 + coding.epsilon if radius > 0 else 1 - coding.epsilon)
+    coding, bound = screen.coding, screen.bound
+
+    def for_dot() -> Value:  # ties are within 2^-29, and products that underflow lose less than 1e-300
+        radius = (distance + distance.abs() * 2.0**-29 + 1e-300 - shift) * scale * coding.gain + bound.error
+        return radius * (coding.epsilon.where(radius > 0.0, -coding.epsilon) + 1.0)
+
+    def for_norm() -> Value:
+        radius = reach.emit(space, distance) * coding.gain
+        radius = choose((bound.p >= 1.0, lambda: radius), (None, lambda: _power(radius, bound.p)))
+        return radius * (coding.epsilon + 1.0)
+
+    return choose((coding.inner, for_dot), (None, for_norm))
 
 
-@part
-def set_limit(
-    coding: Coding, bound: Bound, queries: Codes, slot: int, radius: float, error: float, limits: np.ndarray
-) -> None:
-    """Let a query's sweeps pass only rows that may lie within a `framed` radius."""
-    if coding.inner:
-        limits[2 * slot + LIMIT], limits[2 * slot + WEIGHT] = 2 * radius, -2 * error
-        return
-    widen = 1 + coding.epsilon
-    radius = min((radius + error) * widen, 2.0**62)
-    if coding.product == Product.FLOAT_POWERS:
-        limit = (radius**bound.p if bound.p > 1 else radius) * POWER_EXCESS + coding.width * 2.0**-120
-    else:
-        limit = radius * radius if bound.p == 2 else radius
-    limits[2 * slot + LIMIT] = limit * widen - queries.terms[slot * TERMS + NORM]
-    limits[2 * slot + WEIGHT] = -2 * radius
+def limits_for(screen: Any, terms: Memory, radius: Value, error: Value) -> tuple[Value, Value]:
+    """The LIMIT and WEIGHT that pass only the rows which may be within a query's `framed` radius."""
+    coding, p = screen.coding, screen.bound.p
+
+    def for_norm() -> tuple[Value, Value]:
+        far = ((radius + error) * (coding.epsilon + 1.0)).minimum(2.0**62)
+        limit = choose(
+            (
+                coding.product == Product.FLOAT_POWERS,
+                lambda: _power(far, p.maximum(1.0)) * POWER_EXCESS + _wide(coding.width) * 2.0**-120,
+            ),
+            (None, lambda: far * far.where(p == 2.0, 1.0)),
+        )
+        return limit * (coding.epsilon + 1.0) - _wide(terms[NORM]), far * -2.0
+
+    return choose((coding.inner, lambda: (radius * 2.0, error * -2.0)), (None, for_norm))
 
 
-@part
-def lower_bound(
-    coding: Coding,
-    bound: Bound,
-    rows: Codes,
-    position: int,
-    queries: Codes,
-    slot: int,
-    error: float,
-    total: float,
-) -> float:
-    """How near, at best, a pair with this total is. `error` is the `query_error`."""
-    if coding.product <= Product.FLOAT_DOT:
-        lane = position % PANEL
-        row, query = (position - lane) * TERMS + lane, slot * TERMS
-        product = np.float64(total) * rows.terms[row + SCALE * PANEL] * queries.terms[query + SCALE]
-        value, row_error = rows.terms[row + NORM * PANEL] - 2 * product, rows.terms[row + ERROR * PANEL]
-        if coding.inner:
-            return value / 2 - error * row_error
-        return np.sqrt(max(value + queries.terms[query + NORM], 0.0)) - row_error - error
-    least = total * (1 - coding.epsilon)
-    if coding.product == Product.FLOAT_POWERS:
-        least = max(least - coding.width * 2.0**-120, 0.0) / POWER_EXCESS
-        return (least ** (1 / bound.p) if bound.p > 1 else least) - error
-    return (np.sqrt(least) if bound.p == 2 else least) - error
+def lower_bound(screen: Any, row: Memory, query: Memory, error: Value, total: Value) -> Value:
+    """How near, at best, a pair with these terms and this total is. `error` is the `query_error`."""
+    coding, p, total = screen.coding, screen.bound.p, _wide(total)
+
+    def from_product() -> Value:
+        product = total * _wide(row[SCALE * PANEL]) * _wide(query[SCALE])
+        value, row_error = _wide(row[NORM * PANEL]) - product * 2.0, _wide(row[ERROR * PANEL])
+        return choose(
+            (coding.inner, lambda: value * 0.5 - error * row_error),
+            (None, lambda: (value + _wide(query[NORM])).maximum(0.0).sqrt() - row_error - error),
+        )
+
+    def from_powers() -> Value:
+        least = (total * (-coding.epsilon + 1.0) - _wide(coding.width) * 2.0**-120).maximum(0.0)
+        return _power(least / POWER_EXCESS, constant(1, torch.float64) / p.maximum(1.0)) - error
+
+    return choose(
+        (coding.product <= Product.FLOAT_DOT, from_product),
+        (coding.product == Product.FLOAT_POWERS, from_powers),
+        (p == 2.0, lambda: (total * (-coding.epsilon + 1.0)).sqrt() - error),
+        (None, lambda: total * (-coding.epsilon + 1.0) - error),
+    )
+
+
+def _wide(number: Value) -> Value:
+    return number.to(torch.float64)
+
+
+def _power(base: Value, exponent: Value) -> Value:
+    return call("llvm.pow.f64", torch.float64, 0, base, exponent)

@@ -20,7 +20,7 @@ from torchknn._util.threads import Once
 
 from . import ladder, symmetric
 from .costs import coding_nanoseconds, repays_projection
-from .passes import NO_GAPS, SWEPT_AT_ONCE, Answers, Pass
+from .passes import SWEPT_AT_ONCE, Answers, Pass
 from .presence import Presence
 from .state import GUESSED_WRONG, PROVED, Scratch, Screen, Visits
 
@@ -89,10 +89,11 @@ def _sweep_all(work: Pass, numbers: np.ndarray, guessing: bool) -> None:
     """Take these queries through all the rows."""
 
     def search_block(some: np.ndarray) -> Iterator[None]:
-        (block, lists), size = work.begin(some, work.encode(some), guessing), len(some)
+        (block, lists), size = work.block(some, work.encode(some), guessing), len(some)
         ranges, slots = np.array([[0, len(work.screen.order), 0, size]]), np.arange(size, dtype=np.int32)
-        yield from work.visit(block, lists, Visits(ranges, slots, NO_GAPS), Scratch.of(size))
-        yield from work.end(block, lists, 0, size)
+        return work.run(
+            block, lists, Visits(ranges, slots, starting=size, stop_ending=size), Scratch.of(size)
+        )
 
     work.share(numbers, search_block, SWEPT_AT_ONCE)
 

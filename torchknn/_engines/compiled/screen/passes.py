@@ -1,4 +1,4 @@
-"""One pass of some queries over one screen: the Python around the kernels of survivors.py."""
+"""One pass of some queries over one screen: the Python around the kernel of advance.py."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -16,15 +16,14 @@ from torchknn._engines.compiled.measure import Rows
 from torchknn._util.threads import even_step, parallel_for
 
 from . import ladder
+from .advance import advance
 from .codes import Codes
 from .encoding import encode_queries
 from .panels import BAND, PANEL
-from .state import GAVE_UP, PROVED, QUEUED, Block, Budget, Scratch, Screen, Visits
-from .survivors import advance, finish, start
+from .state import GAVE_UP, GUESS, OWN_SCALE, PROVED, QUEUED, SHIFT, Block, Budget, Scratch, Screen, Visits
 from .whole import measure_lists
 
 Answers = Nearest | Within
-NO_GAPS = np.empty(0, np.float32)
 _BLOCK_BYTES = 1 << 18
 """The codes of the queries that sweep a panel stay in the second-level cache."""
 _STATE_BYTES = 1 << 22
@@ -56,7 +55,7 @@ class Pass:
         # Any screen would leave a query about this many rows to measure.
         self.usual = 64 + 3 * places * math.log(2 + count / places)
         costs = extra, credit, self.sweeping, BETWEEN_PAUSES
-        self.budget = Budget(self.usual, *(cost / self.measuring for cost in costs))
+        self._extra, self._credit, self._pair, self._pause = (cost / self.measuring for cost in costs)
         self.room = 520 + 2 * k if k else 0
         self.outcomes = np.full(len(queries), GAVE_UP, np.int8)
         self.pairs = self.work = self.excess = 0.0
@@ -94,49 +93,40 @@ class Pass:
     def encode(self, numbers: np.ndarray, *, shared: bool = False) -> Codes:
         return encode_queries(self._coding, self._coded, numbers, shared=shared)
 
-    def begin(
-        self, numbers: np.ndarray, codes: Codes, guessing: bool, guesses: np.ndarray | None = None
+    def block(
+        self, numbers: np.ndarray, codes: Codes, guessing: bool, guesses: np.ndarray | float = math.inf
     ) -> tuple[Block, Lists]:
-        """A block of these queries, with empty lists, and perhaps first `guesses` of their k-th distances."""
-        block, lists = (
-            Block.of(numbers, codes, guessing, self._whole, self.room),
-            self.answers.lists(len(numbers)),
-        )
+        """A block of these queries, perhaps with first `guesses` of their k-th distances, and its lists."""
+        block = Block.of(numbers, codes, guessing, self._whole, self.room)
+        block.state[:, GUESS] = guesses
         if self._shifts is not None:
-            block.state["scale"], block.state["shift"] = self._coded.scales[numbers], self._shifts[numbers]
-        block.state["guess"] = np.inf if guesses is None else guesses
-        start(self.screen, self.answers.searched, block, lists)
-        return block, lists
-
-    def visit(self, block: Block, lists: Lists, visits: Visits, scratch: Scratch) -> Iterator[None]:
-        """Carry out a schedule."""
-        scratch.progress.fill(0)
-        done, pairs, work, excess = False, 0.0, 0.0, 0.0
-        while not done:
-            lists = self.answers.with_room(lists, 2 * len(scratch.active) * PANEL + QUEUED)
-            budget = self.budget._replace(credit=self.budget.credit - self.excess + excess)
-            done = advance(
-                self.screen, self.answers.searched, self.points, block, lists, visits, budget, scratch
+            block.state[:, OWN_SCALE], block.state[:, SHIFT] = (
+                self._coded.scales[numbers],
+                self._shifts[numbers],
             )
-            before, (*_, pairs, work, excess) = (pairs, work, excess), scratch.progress.item()
-            self.pairs += pairs - before[0]
-            self.work += work - before[1]
-            self.excess += excess - before[2]
-            yield
+        return block, self.answers.lists(len(numbers))
 
-    def end(self, block: Block, lists: Lists, first: int, stop: int) -> Iterator[None]:
-        """Finish these slots of a block."""
-        searched, results = self.answers.searched, self.answers.results
-        step = 1 + int(self.budget.pause / (self.room + 1))
-        for slot in range(first, stop, step):
-            last = min(stop, slot + step)
-            work = finish(self.screen, searched, self.points, block, lists, slot, last, results)
-            self.work += work
+    def run(self, block: Block, lists: Lists, visits: Visits, scratch: Scratch) -> Iterator[None]:
+        """Carry out a schedule."""
+        searched, results, finished = self.answers.searched, self.answers.results, False
+        scratch.cursor.fill(0)
+        while not finished:
+            scratch.done.fill(0)
+            lists = self.answers.with_room(lists, 2 * len(scratch.active) * PANEL + QUEUED)
+            budget = Budget(self.usual, self._extra, self._credit - self.excess, self._pair, self._pause)
+            finished = advance(
+                self.screen, searched, self.points, block, lists, visits, budget, scratch, results
+            )
+            pairs, work, excess = scratch.done.tolist()
+            self.pairs, self.work, self.excess = self.pairs + pairs, self.work + work, self.excess + excess
+            visits = visits if finished else visits._replace(starting=0)
             yield
-        numbers, outcomes = block.numbers[first:stop], block.state["outcome"][first:stop]
-        self.outcomes[numbers] = outcomes
-        if self._whole and self._estimates:
-            measure_lists(searched, self.points, numbers[outcomes == PROVED], results)
+        if visits.stop_ending:
+            ended = slice(visits.first_ending, visits.stop_ending)
+            numbers, outcomes = block.numbers[ended], block.outcomes[ended]
+            self.outcomes[numbers] = outcomes
+            if self._whole and self._estimates:
+                measure_lists(searched, self.points, numbers[outcomes == PROVED], results)
 
     def _scale_and_shift(self, queries: Tensor) -> None:
         """For `dot`, code each query at unit length and without the rows' frame: see bounds.py."""

@@ -1,4 +1,4 @@
-"""What the kernels of survivors.py work on."""
+"""What the kernel of advance.py works on."""
 
 from typing import NamedTuple
 
@@ -15,24 +15,21 @@ PROVED, GUESSED_WRONG, GAVE_UP = range(3)
 QUEUED = 16
 """Survivors are taken up once there are this many, so that their rows have had time to reach the cache."""
 
-_QUERY = np.dtype(
-    [
-        ("guess", "f8"),  # a distance that the k-th is taken to be within
-        ("radius", "f8"),  # the same, `framed`; NaN once the query has given up
-        ("error", "f8"),  # its `query_error`
-        ("scale", "f8"),  # these two are for `dot`
-        ("shift", "f8"),
-        ("shortfall", "f4"),  # how far its lower bounds tend to fall short
-        ("spent", "f4"),  # its work on survivors, in measured pairs
-        ("waiting", "i4"),  # the survivors that it has put off
-        ("hurried", "i4"),  # how many more it will not put off, for lack of room
-        ("outcome", "i8"),
-    ]
-)
-_PROGRESS = np.dtype(
-    [("visit", "i8"), ("swept", "i8"), ("queued", "i8"), ("pairs", "f8"), ("work", "f8"), ("excess", "f8")]
-)
-_SURVIVOR = np.dtype([("lower", "f4"), ("row", "i4")])
+GUESS, RADIUS, OWN_ERROR, OWN_SCALE, SHIFT, SHORTFALL, SPENT, COUNTS = range(8)
+"""A query's state is one cache line of float64:
+
+* GUESS, a distance that its k-th is taken to be within;
+* RADIUS, the same `framed`, or NaN once it has given up;
+* OWN_ERROR, its `query_error`; and for `dot`, its OWN_SCALE and SHIFT;
+* SHORTFALL, how far its lower bounds tend to fall short;
+* SPENT, its work on survivors, in measured pairs;
+* COUNTS, two int32: the survivors that it has put off, and how many more it will not, for lack of room.
+"""
+STATE = 8
+VISIT, SWEPT, QUEUE, ENDED = range(4)
+"""Where a kernel has paused: in which visit, how far in, with how many survivors queued and slots ended."""
+PAIRS, WORK, EXCESS = range(3)
+"""What it has done: pairs swept, pairs measured, and those of them measured on credit."""
 
 
 class Screen(NamedTuple):
@@ -55,17 +52,17 @@ class Block(NamedTuple):
     state: np.ndarray
     limits: np.ndarray  # float32 LIMIT and WEIGHT
     radii: np.ndarray  # float32 copies, to the end of a panel
-    waiting: np.ndarray
+    outcomes: np.ndarray
+    waiting: np.ndarray  # `room` for each query: a row, and the bits of its float32 lower bound
+    room: int
 
     @staticmethod
     def of(numbers: np.ndarray, codes: Codes, guessing: bool, whole: bool, room: int) -> "Block":
-        """Each query has `room` to put off so many survivors."""
         count = len(numbers)
-        state = aligned(count * _QUERY.itemsize, np.uint8, zeroed=True).view(_QUERY)
+        state = aligned(count * STATE, np.float64, zeroed=True).reshape(count, STATE)
         limits, radii = np.empty(2 * count, np.float32), np.zeros(count + PANEL, np.float32)
-        return Block(
-            numbers, codes, guessing, whole, state, limits, radii, np.empty((count, room), _SURVIVOR)
-        )
+        outcomes, waiting = np.zeros(count, np.int8), np.empty(2 * count * room, np.int32)
+        return Block(numbers, codes, guessing, whole, state, limits, radii, outcomes, waiting, room)
 
 
 class Visits(NamedTuple):
@@ -73,7 +70,13 @@ class Visits(NamedTuple):
 
     ranges: np.ndarray  # (visits, 4): first, stop, begin, end
     slots: np.ndarray  # int32
-    gaps: np.ndarray  # beside each slot, a framed distance that no row of the visit is within; or empty
+    gaps: np.ndarray = np.empty(0, np.float32)
+    """Beside each slot, a framed distance that no row of the visit is within; or empty."""
+    starting: int = 0
+    """How many slots are new, and get their empty lists and first radii before the visits."""
+    first_ending: int = 0
+    stop_ending: int = 0
+    """The slots that have then seen all that they need, and are to be written out."""
     seen: float = 0.0
     """At most this share of the rows comes before any visit, for the queries and the rows in it."""
     mirrored: bool = False
@@ -96,18 +99,21 @@ class Budget(NamedTuple):
 class Scratch(NamedTuple):
     """One thread's working memory."""
 
-    progress: np.ndarray
+    cursor: np.ndarray
+    done: np.ndarray
     active: np.ndarray
     hits: Hits
-    queue: np.ndarray
-    queued_slots: np.ndarray
+    queue: np.ndarray  # for each survivor: its row, the bits of its float32 lower bound, and its slot
 
     @staticmethod
     def of(queries: int) -> "Scratch":
         """For visits of so many queries."""
-        slots, active = np.empty((2, queries), np.int32)
-        hits = Hits(slots, np.empty(2 * queries, np.int64), aligned(queries * PANEL, np.float32))
-        most = QUEUED + 2 * queries * PANEL
-        return Scratch(
-            np.zeros(1, _PROGRESS), active, hits, np.empty(most, _SURVIVOR), np.empty(most, np.int32)
+        size, active = queries + 1, np.empty(queries, np.int32)  # a sweep may write one hit that it disowns
+        hits = Hits(
+            np.empty(size, np.int32), np.empty(2 * size, np.int64), np.empty(size * PANEL, np.float32)
         )
+        queue = np.empty(3 * (QUEUED + 2 * queries * PANEL), np.int32)
+        return Scratch(np.zeros(4, np.int64), np.zeros(3), active, hits, queue)
+
+
+NO_VISITS = Visits(np.empty((0, 4), np.int64), np.empty(0, np.int32))

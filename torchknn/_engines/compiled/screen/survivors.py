@@ -1,286 +1,256 @@
-"""A screen's pass over the rows: which survivors of the sweep to measure, and when.
+"""Which survivors of a sweep to measure, and when.
 
 A survivor that will probably enter the k best is measured soon, as that tightens the radius.
 The others wait, and by the end most lie beyond it and are never measured.
-
-Where rows come in a scattered order, the best of those seen foretell the final radius. A query may
-run on such a guess; if its k-th distance ends up above the guess, it is reported as GUESSED_WRONG.
 """
 
-import math
+from typing import Any
 
-import numpy as np
+import torch
+from numba import types
 
-from torchknn._engines.compiled.codegen.jit import kernel, lowest_bit, part
-from torchknn._engines.compiled.copies import Searched
-from torchknn._engines.compiled.lists import (
-    Lists,
-    Results,
-    clear,
-    enter,
-    nth_distance,
-    offer,
-    room,
-    settle,
-    trim,
-    write_out,
+from torchknn._engines.compiled import lists as kept
+from torchknn._engines.compiled.codegen.jit import inline
+from torchknn._engines.compiled.codegen.simd import (
+    Memory,
+    Value,
+    Variable,
+    choose,
+    constant,
+    loop,
+    trailing_zeros,
+    when,
+    while_,
 )
-from torchknn._engines.compiled.measure import Rows, prefetch
+from torchknn._engines.compiled.measure import prefetch
 
-from .bounds import LIMIT, framed, lower_bound, query_error, set_limit
+from .bounds import LIMIT, WEIGHT, framed, limits_for, lower_bound, query_error, row_terms
 from .codes import TERMS, WHOLE
 from .panels import PANEL
-from .state import GAVE_UP, GUESSED_WRONG, PROVED, QUEUED, Block, Budget, Scratch, Screen, Visits
-from .sweep import sweep
+from .state import (
+    COUNTS,
+    EXCESS,
+    GAVE_UP,
+    GUESS,
+    GUESSED_WRONG,
+    OWN_ERROR,
+    OWN_SCALE,
+    PROVED,
+    QUEUE,
+    RADIUS,
+    SHIFT,
+    SHORTFALL,
+    SPENT,
+    STATE,
+    WORK,
+)
 from .whole import whole_distance
 
-_HITS_PER_MEASURE = 8
+_PER_HIT = 1 / 8
+"""Dealing with a survivor, as a share of measuring it."""
+_WAITING, _HURRIED = range(2)
+_AHEAD = 3
 
 
-@kernel
-def start(screen: Screen, searched: Searched, block: Block, lists: Lists) -> None:
-    """Give each query an empty list, and its guess or the request's greatest distance as its radius."""
-    for slot in range(len(block.numbers)):
-        clear(lists, slot)
-        block.state[slot].error = query_error(screen.coding, screen.bound, block.codes, slot)
-        _set_radius(screen, searched, block, slot, min(block.state[slot].guess, lists.max_distance))
+class _Query:
+    """A slot of a block, while a kernel is being emitted."""
+
+    def __init__(self, screen: Any, searched: Any, block: Any, lists: Any, slot: Value) -> None:
+        self.screen, self.searched, self.block, self.lists, self.slot = screen, searched, block, lists, slot
+        self.state, self.terms = block.state + slot * STATE, block.codes.terms + slot * TERMS
+        self.counts = (self.state + COUNTS).view(torch.int32)
+        self.waiting = block.waiting + slot * block.room * 2
+
+    def framed(self, distance: Value) -> Value:
+        return framed(self.screen, self.searched.space, self.state[OWN_SCALE], self.state[SHIFT], distance)
+
+    def set_radius(self, distance: Value) -> None:
+        radius = self.framed(distance)
+        limits = limits_for(self.screen, self.terms, radius, self.state[OWN_ERROR])
+        self.state[GUESS], self.state[RADIUS] = distance, radius
+        self.block.radii[self.slot] = radius.minimum(2.0**62).to(torch.float32)
+        for place, value in zip((LIMIT, WEIGHT), limits, strict=True):
+            self.block.limits[self.slot * 2 + place] = value.to(torch.float32)
+
+    def tighten(self, rank: Value) -> None:
+        guess = kept.nth_distance.emit(self.lists, self.slot, rank)
+        with when(guess < self.state[GUESS]):
+            self.set_radius(guess)
+            with when(rank < self.lists.k):
+                kept.trim.emit(self.lists, self.slot, guess + guess.abs() * (self.searched.space.slack - 1.0))
+
+    def give_up(self) -> None:
+        """No test passes with NaN."""
+        self.block.outcomes[self.slot] = constant(GAVE_UP, torch.int8)
+        self.state[GUESS], self.state[RADIUS] = (constant(x, torch.float64) for x in (-torch.inf, torch.nan))
+        self.block.radii[self.slot] = self.block.limits[self.slot * 2 + LIMIT] = constant(
+            torch.nan, torch.float32
+        )
+
+    def measure(self, queries: Any, row: Value) -> Value:
+        return kept.offer.emit(
+            self.searched, row, queries, self.block.numbers[self.slot], self.lists, self.slot
+        )
+
+    def put_off(self, survivor: Memory) -> Value:
+        """Let a survivor wait. Returns whether there was room."""
+        counts, room = self.counts, self.block.room.to(torch.int32)
+        with when((counts[_WAITING] == room) & (counts[_HURRIED] == 0), likely=False):
+            self.drop_beyond_radius()
+            counts[_HURRIED] = (room >> 2).where(counts[_WAITING] > room - (room >> 2), 0)
+        has_room = counts[_HURRIED] == 0
+        counts[_HURRIED] = (counts[_HURRIED] - 1).maximum(0)
+        with when(has_room):
+            self.waiting[counts[_WAITING] * 2] = survivor.load(0, 2)
+            counts[_WAITING] = counts[_WAITING] + 1
+        return has_room
+
+    def drop_beyond_radius(self) -> None:
+        left = Variable(constant(0, torch.int32))
+        with loop(0, self.counts[_WAITING]) as place:
+            within = _read(self.waiting + place * 2)[1] <= self.state[RADIUS]
+            self.waiting[left.value * 2] = self.waiting.load(place * 2, 2)
+            left.value = left.value + within.to(torch.int32)
+        self.counts[_WAITING] = left.value
 
 
-@kernel
-def advance(
-    screen: Screen,
-    searched: Searched,
-    queries: Rows,
-    block: Block,
-    lists: Lists,
-    visits: Visits,
-    budget: Budget,
-    scratch: Scratch,
-) -> bool:
-    """Go on with the visits from `scratch.progress`. Returns True at their end, and False for a pause."""
-    progress, rows = scratch.progress[0], len(screen.order)
-    pause = progress.pairs * budget.pair + progress.work + budget.pause
-    while progress.visit < len(visits.ranges):
-        visit = visits.ranges[progress.visit]
-        first, stop, begin, end = visit[0], visit[1], visit[2], visit[3]
-        mirrored, active = visits.mirrored and first != begin, -1
-        for panel in range(first + progress.swept, stop, PANEL):
-            if active < 0:
-                active = _gather_active(block, visits, begin, end, scratch.active)
-            if active == 0 and progress.queued == 0:
-                break
-            crowded = room(lists) < active * PANEL + QUEUED
-            if crowded or progress.pairs * budget.pair + progress.work > pause:
-                progress.swept = panel - first
-                return False
-            progress.pairs += active * min(PANEL, stop - panel)
-            hits = sweep(
-                screen,
-                panel,
-                block.codes,
-                block.limits,
-                block.radii,
-                mirrored,
-                scratch.active,
-                active,
-                scratch.hits,
-            )
-            if hits == 0 and panel + PANEL < stop:
-                continue
-            seen = visits.seen + ((stop if visits.mirrored else panel + PANEL) - first) / rows
-            rank = _guessed_rank(lists.k, seen) if block.guessing else lists.k
-            _collect(screen, searched, queries, block, lists, rank, panel, hits, scratch)
-            if progress.queued >= QUEUED or panel + PANEL >= stop:
-                allowance = budget.usual + budget.extra * math.sqrt(seen)
-                if _take_up(screen, searched, queries, block, lists, rank, allowance, budget.credit, scratch):
-                    active = -1
-        progress.visit, progress.swept = progress.visit + 1, 0
-    return True
+def _read(survivor: Memory) -> tuple[Value, Value]:
+    """A survivor's row and lower bound."""
+    return survivor[0].to(torch.int64), survivor.view(torch.float32)[1].to(torch.float64)
 
 
-@kernel
-def finish(
-    screen: Screen,
-    searched: Searched,
-    queries: Rows,
-    block: Block,
-    lists: Lists,
-    first: int,
-    stop: int,
-    results: Results,
-) -> int:
-    """Measure what these slots have put off, and write the lists that are proved. Returns the work done."""
-    work = 0
-    for slot in range(first, stop):
-        state, number = block.state[slot], block.numbers[slot]
-        if state.outcome == GAVE_UP:
-            continue
-        waiting = _drop_beyond_radius(block, slot)
-        for place in range(waiting):
-            prefetch(searched.rows, block.waiting[slot, min(place + 2, waiting - 1)].row)
-            if block.waiting[slot, place].lower <= state.radius:
-                offer(searched, block.waiting[slot, place].row, queries, number, lists, slot)
-                _tighten(screen, searched, block, lists, slot, lists.k)
-                work += 1
-        settle(lists, slot)
-        covered = state.guess + abs(state.guess) * 2.0**-31  # a tie may be a little farther
-        wrong = block.guessing and nth_distance(lists, slot, lists.k) > covered
-        state.outcome = GUESSED_WRONG if wrong else PROVED
-        if not wrong:
-            write_out(lists, slot, results, number)
-    return work
+@inline()
+def start(screen: Any, searched: Any, block: Any, lists: Any, slot: Value) -> None:
+    """Give a query an empty list, and as its radius its first guess or the request's greatest distance."""
+    query = _Query(screen, searched, block, lists, slot)
+    kept.clear.emit(lists, slot)
+    query.state[OWN_ERROR] = query_error(screen, query.terms)
+    query.set_radius(query.state[GUESS].minimum(lists.max_distance))
 
 
-@part
-def _gather_active(block: Block, visits: Visits, begin: int, end: int, active: np.ndarray) -> int:
-    """The slots of a visit that may still find something in it."""
-    count = 0
-    for place in range(begin, end):
-        slot = active[count] = visits.slots[place]
-        gap = visits.gaps[place] if len(visits.gaps) else -np.inf
-        count += visits.mirrored or gap <= block.state[slot].radius
-    return count
-
-
-@part
-def _guessed_rank(k: int, seen: float) -> int:
-    """A rank that, among this share of the rows, very seldom lies within the final k."""
-    expected = k * min(seen, 1.0)
-    return min(k, int(expected + 3.2 * math.sqrt(expected * max(1 - seen, 0.0)) + 3))
-
-
-@part
-def _collect(
-    screen: Screen,
-    searched: Searched,
-    queries: Rows,
-    block: Block,
-    lists: Lists,
-    rank: int,
-    panel: int,
-    count: int,
-    scratch: Scratch,
+@inline()
+def collect(
+    screen: Any,
+    searched: Any,
+    queries: Any,
+    block: Any,
+    lists: Any,
+    rank: Value,
+    panel: Value,
+    count: Value,
+    scratch: Any,
 ) -> None:
-    """Queue the pairs that a sweep has passed. Those whose distance the codes give are entered at once."""
-    hits, progress, terms, fetched = scratch.hits, scratch.progress[0], screen.codes.terms, 0
-    queued = before = progress.queued
-    for entry in range(2 * count):
-        mask, swept = hits.masks[entry], np.int64(hits.slots[entry >> 1])
-        while mask:
-            lane = lowest_bit(mask)
-            mask &= mask - 1
-            total = hits.totals[(entry >> 1) * PANEL + lane]
-            slot, position = (panel + lane, swept) if entry & 1 else (swept, panel + lane)
-            state, row = block.state[slot], screen.order[position]
-            if block.whole:
-                one, other = (
-                    terms[panel * TERMS + WHOLE * PANEL + lane],
-                    block.codes.terms[swept * TERMS + WHOLE],
-                )
-                if min(one, other) >= 0:
-                    number = block.numbers[slot]
-                    distance = whole_distance(searched, row, queries, number, np.float64(one) + other, total)
-                    if not np.isnan(distance):
-                        enter(searched, row, distance, number, lists, slot)
-                        _tighten(screen, searched, block, lists, slot, rank)
-                        progress.work += 1 / _HITS_PER_MEASURE
-                        continue
-            error = block.state[swept].error
-            lower = lower_bound(
-                screen.coding, screen.bound, screen.codes, panel + lane, block.codes, swept, error, total
+    """Queue the pairs of `count` hits. Those whose distance the codes give are entered at once."""
+    hits, queued = scratch.hits, Variable(scratch.cursor[QUEUE])
+    fetched, pairs = (Variable(constant(0, torch.int64)) for _ in range(2))
+    with loop(0, count * 2) as entry:
+        swept, mask, back = (
+            hits.slots[entry >> 1].to(torch.int64),
+            Variable(hits.masks[entry]),
+            (entry & 1) != 0,
+        )
+        with while_(lambda: mask.value != 0):
+            lane, bit = trailing_zeros(mask.value), (mask.value & -mask.value).masked_fill(back, 0)
+            mask.value, pairs.value = mask.value & (mask.value - 1), pairs.value + 1
+            query = _Query(screen, searched, block, lists, (panel + lane).where(back, swept))
+            row, total = (
+                screen.order[swept.where(back, panel + lane)],
+                hits.totals[(entry >> 1) * PANEL + lane],
             )
-            if lower <= state.radius - state.shortfall and (entry & 1 or not fetched >> lane & 1):
-                prefetch(searched.rows, row)
-                fetched |= (1 - (entry & 1)) << lane
-            survivor = scratch.queue[queued]
-            survivor.lower, survivor.row, scratch.queued_slots[queued] = lower, row, slot
-            queued += 1
-    progress.queued = queued
-    progress.work += (queued - before) / _HITS_PER_MEASURE
+            terms = row_terms(screen, panel + lane), block.codes.terms + swept * TERMS
+
+            def enter(distance: Value) -> None:
+                kept.enter.emit(searched, row, distance, block.numbers[query.slot], lists, query.slot)
+                query.tighten(rank)
+
+            def queue() -> None:
+                lower = lower_bound(screen, *terms, block.state[swept * STATE + OWN_ERROR], total)
+                survivor, queued.value = scratch.queue + queued.value * 3, queued.value + 1
+                survivor[0], survivor[2] = row.to(torch.int32), query.slot.to(torch.int32)
+                survivor.view(torch.float32)[1] = lower.to(torch.float32)
+                with when(
+                    ((fetched.value & bit) == 0) & (lower <= query.state[RADIUS] - query.state[SHORTFALL])
+                ):
+                    prefetch.emit(searched.rows, row)
+                    fetched.value = fetched.value | bit
+
+            squares = terms[0][WHOLE * PANEL], terms[1][WHOLE]
+            distance = choose(
+                (
+                    block.whole,
+                    lambda: whole_distance(searched, row, queries, block.numbers[query.slot], squares, total),
+                ),
+                (None, lambda: constant(torch.nan, torch.float64)),
+            )
+            choose((distance == distance, lambda: enter(distance)), (None, queue))
+    scratch.cursor[QUEUE] = queued.value
+    scratch.done[WORK] = scratch.done[WORK] + pairs.value.to(torch.float64) * _PER_HIT
 
 
-@part
-def _take_up(
-    screen: Screen,
-    searched: Searched,
-    queries: Rows,
-    block: Block,
-    lists: Lists,
-    rank: int,
-    allowance: float,
-    credit: float,
-    scratch: Scratch,
-) -> bool:
+@inline(types.boolean)
+def take_up(
+    screen: Any,
+    searched: Any,
+    queries: Any,
+    block: Any,
+    lists: Any,
+    rank: Value,
+    allowance: Value,
+    credit: Value,
+    scratch: Any,
+) -> Value:
     """Measure each queued survivor, or put it off. Returns whether some query gave up."""
-    progress, gave_up = scratch.progress[0], False
-    for place in range(progress.queued):
-        lower, row, slot = scratch.queue[place].lower, scratch.queue[place].row, scratch.queued_slots[place]
-        state = block.state[slot]
-        state.spent += 1 / _HITS_PER_MEASURE
-        if not lower <= state.radius:
-            continue
-        if lower > state.radius - state.shortfall and _put_off(block, slot, lower, row):
-            continue
-        if state.spent > allowance:
-            if progress.excess >= credit:
-                state.outcome, state.guess, gave_up = GAVE_UP, -np.inf, True
-                state.radius = block.radii[slot] = block.limits[2 * slot + LIMIT] = np.nan
-                continue
-            progress.excess += 1
-        distance = offer(searched, row, queries, block.numbers[slot], lists, slot)
-        state.spent += 1
-        progress.work += 1
-        if lists.k:  # the radius of a radius search never shrinks, so nothing is put off
-            shortfall = (
-                framed(screen.coding, screen.bound, searched.space, state.scale, state.shift, distance)
-                - lower
-            )
-            if abs(shortfall) < 1e30:
-                state.shortfall += (0.9 * shortfall - state.shortfall) * 0.25
-            _tighten(screen, searched, block, lists, slot, rank)
-    progress.queued = 0
-    return gave_up
+    done, gave_up = scratch.done, Variable(constant(0, torch.bool))
+    with loop(0, scratch.cursor[QUEUE]) as place:
+        survivor = scratch.queue + place * 3
+        query, (row, lower) = (
+            _Query(screen, searched, block, lists, survivor[2].to(torch.int64)),
+            _read(survivor),
+        )
+        state, due = query.state, Variable(lower <= query.state[RADIUS])
+        state[SPENT] = state[SPENT] + _PER_HIT
+        with when(due.value & (lower > state[RADIUS] - state[SHORTFALL])):
+            due.value = ~query.put_off(survivor)
+        with when(due.value & (state[SPENT] > allowance), likely=False):
+            due.value = done[EXCESS] < credit
+            done[EXCESS] = done[EXCESS] + 1.0
+            with when(~due.value):
+                query.give_up()
+                gave_up.value = constant(1, torch.bool)
+        with when(due.value):
+            distance = query.measure(queries, row)
+            state[SPENT], done[WORK] = state[SPENT] + 1.0, done[WORK] + 1.0
+            with when(lists.k > 0):  # the radius of a radius search never shrinks, so nothing is put off
+                shortfall, usual = query.framed(distance) - lower, state[SHORTFALL]
+                state[SHORTFALL] = (usual + (shortfall * 0.9 - usual) * 0.25).where(
+                    shortfall.abs() < 1e30, usual
+                )
+                query.tighten(rank)
+    scratch.cursor[QUEUE] = constant(0, torch.int64)
+    return gave_up.value
 
 
-@part
-def _put_off(block: Block, slot: int, lower: float, row: int) -> bool:
-    """Let a survivor wait, if there is room."""
-    state, size = block.state[slot], block.waiting.shape[1]
-    if state.hurried:
-        state.hurried -= 1
-        return False
-    if state.waiting == size and _drop_beyond_radius(block, slot) > size - size // 4:
-        state.hurried = size // 4
-        return False
-    survivor = block.waiting[slot, state.waiting]
-    survivor.lower, survivor.row = lower, row
-    state.waiting += 1
-    return True
-
-
-@part
-def _drop_beyond_radius(block: Block, slot: int) -> int:
-    state, kept = block.state[slot], 0
-    for place in range(state.waiting):
-        lower = block.waiting[slot, place].lower
-        block.waiting[slot, kept] = block.waiting[slot, place]
-        kept += lower <= state.radius
-    state.waiting = kept
-    return kept
-
-
-@part
-def _tighten(screen: Screen, searched: Searched, block: Block, lists: Lists, slot: int, rank: int) -> None:
-    guess = nth_distance(lists, slot, rank)
-    if guess < block.state[slot].guess:
-        _set_radius(screen, searched, block, slot, guess)
-        if block.guessing:
-            trim(lists, slot, guess + abs(guess) * (searched.space.slack - 1))
-
-
-@part
-def _set_radius(screen: Screen, searched: Searched, block: Block, slot: int, distance: float) -> None:
-    state = block.state[slot]
-    radius = framed(screen.coding, screen.bound, searched.space, state.scale, state.shift, distance)
-    state.guess, state.radius, block.radii[slot] = distance, radius, min(radius, 2.0**62)
-    set_limit(screen.coding, screen.bound, block.codes, slot, radius, state.error, block.limits)
+@inline(types.int64)
+def end(screen: Any, searched: Any, queries: Any, block: Any, lists: Any, slot: Value, results: Any) -> Value:
+    """Measure what a query has put off, and write its list if that is proved. Returns the pairs measured."""
+    query, work = _Query(screen, searched, block, lists, slot), Variable(constant(0, torch.int64))
+    with when(block.outcomes[slot] != GAVE_UP):
+        kept.prefetch_results.emit(lists, results, block.numbers[slot])
+        query.drop_beyond_radius()
+        count = query.counts[_WAITING].to(torch.int64)
+        with loop(-_AHEAD, count) as place:
+            with when(place + _AHEAD < count):
+                prefetch.emit(searched.rows, _read(query.waiting + (place + _AHEAD) * 2)[0])
+            with when(place >= 0):
+                row, lower = _read(query.waiting + place * 2)
+                with when(lower <= query.state[RADIUS]):
+                    query.measure(queries, row)
+                    query.tighten(lists.k)
+                    work.value = work.value + 1
+        kept.settle.emit(lists, slot)
+        covered = query.state[GUESS] + query.state[GUESS].abs() * 2.0**-31  # a tie may be a little farther
+        wrong = block.guessing & (kept.nth_distance.emit(lists, slot, lists.k) > covered)
+        block.outcomes[slot] = constant(GUESSED_WRONG, torch.int8).where(wrong, PROVED)
+        with when(~wrong):
+            kept.write_out.emit(lists, slot, results, block.numbers[slot])
+    return work.value

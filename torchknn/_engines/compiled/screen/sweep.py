@@ -1,6 +1,7 @@
 """The sweep, which makes the test of bounds.py for some queries against one panel of rows."""
 
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from torchknn._engines.compiled.codegen.simd import Memory, Value, Variable, cho
 
 from .bounds import FLOAT_ERROR, LIMIT, WEIGHT
 from .codes import ERROR, NORM, SCALE, TERMS
-from .panels import BAND, PANEL
+from .panels import BAND, LANES, PANEL
 from .products import Product, available, totals
 
 
@@ -24,11 +25,6 @@ class Hits(NamedTuple):
     totals: np.ndarray  # PANEL each
 
 
-def band_of(slots: Memory, first: Value, count: Value) -> list[Value]:
-    """BAND of the `count` slots, from `first` on. The last slot fills any places that are left."""
-    return [slots[(first + member).minimum(count - 1)].to(torch.int64) for member in range(BAND)]
-
-
 def relative_squares(totals: Value, rows: Memory, query: Memory, in_bytes: bool = True) -> Value:
     """NORM - 2 Q.X for a panel, given its totals, its terms and the query's."""
     products = totals * rows.load(SCALE * PANEL, PANEL) if in_bytes else totals
@@ -36,40 +32,30 @@ def relative_squares(totals: Value, rows: Memory, query: Memory, in_bytes: bool 
 
 
 @inline(types.int64)
-def sweep(
-    screen: Any,
-    first: Value,
-    queries: Any,
-    limits: Memory,
-    radii: Memory,
-    mirrored: Value,
-    slots: Memory,
-    count: Value,
-    hits: Any,
-) -> Value:
-    """Test `count` of the `slots` against the panel at position `first`. Returns the number of hits.
+def sweep(screen: Any, first: Value, block: Any, mirrored: Value, scratch: Any, count: Value) -> Value:
+    """Test the `count` active slots against the panel at position `first`. Returns the number of hits.
 
-    If `mirrored`, the rows are queries too, with the `radii` at their positions, and are tested in turn.
+    If `mirrored`, the rows are queries too, in the slots of their positions, and are tested in turn.
     """
     coding, codes = screen.coding, screen.codes
-    panel = codes.words + first * coding.words, codes.terms + first * TERMS, radii + first
-    present = screen.present[first >> (PANEL.bit_length() - 1)]
-    operands = (*panel, present, mirrored, coding, screen.bound.p, queries, limits, slots, count, hits)
+    panel = SimpleNamespace(
+        words=codes.words + first * coding.words,
+        terms=codes.terms + first * TERMS,
+        radii=block.radii + first,
+        present=screen.present[first >> (PANEL.bit_length() - 1)],
+    )
+    operands = panel, coding, screen.bound.p, block.codes, block.limits, scratch.active, count, scratch.hits
     *others, last = filter(available, Product)
-    cases = [
-        (coding.product == product, lambda product=product: _sweep(product, *operands)) for product in others
-    ]
-    return choose(*cases, (None, lambda: _sweep(last, *operands)))[0]
+    cases = [(mirrored, partial(_sweep, Product.BYTE_DOT, True, *operands))] * available(Product.BYTE_DOT)
+    cases += [(coding.product == product, partial(_sweep, product, False, *operands)) for product in others]
+    return choose(*cases, (None, partial(_sweep, last, False, *operands)))[0]
 
 
 @outlined
 def _sweep(
     product: Product,
-    panel: Memory,
-    terms: Memory,
-    radii: Memory,
-    present: Value,
-    mirrored: Value,
+    mirrored: bool,
+    panel: Any,
     coding: Any,
     p: Value,
     queries: Any,
@@ -78,28 +64,39 @@ def _sweep(
     count: Value,
     hits: Any,
 ) -> tuple[Value, ...]:
-    found, none = Variable(constant(0, torch.int64)), constant(0, torch.int64)
+    found = Variable(constant(0, torch.int64))
     with loop(0, count, BAND) as first:
-        members = band_of(slots, first, count)
+        # The last slot fills any places of a band that are left.
+        members = [slots[(first + member).minimum(count - 1)].to(torch.int64) for member in range(BAND)]
         band = [queries.words + slot * coding.query_words for slot in members]
         own = [queries.terms + slot * TERMS for slot in members]
         allowances = [term[ERROR] * FLOAT_ERROR for term in own] if product == Product.FLOAT_POWERS else None
-        for member, values in enumerate(
-            totals(product, panel, band, coding.words, p.to(torch.float32), allowances)
-        ):
-            slot, term, tested, back = members[member], own[member], values, none
+        products = totals(product, panel.words, band, coding.words, p.to(torch.float32), allowances)
+        for member, (slot, terms, values) in enumerate(zip(members, own, products, strict=True)):
+            tested, limit, back = values, limits[slot * 2 + LIMIT], constant(0, torch.int64)
             if product <= Product.FLOAT_DOT:
-                squares = relative_squares(values, terms, term, product == Product.BYTE_DOT)
-                tested = squares.addcmul(terms.load(ERROR * PANEL, PANEL), limits[slot * 2 + WEIGHT])
-            mask = (tested <= limits[slot * 2 + LIMIT]).bitmask()
-            if product == Product.BYTE_DOT:
-                back = choose((mirrored, partial(_mirror, squares, terms, term, radii)), (None, lambda: none))
-            with when((mask | back) & present != 0, likely=False), when(first + member < count):
-                hit = found.value
+                squares = relative_squares(values, panel.terms, terms, product == Product.BYTE_DOT)
+                tested = squares.addcmul(panel.terms.load(ERROR * PANEL, PANEL), limits[slot * 2 + WEIGHT])
+            if mirrored:
+                back = _mirror(squares, panel.terms, terms, panel.radii)
+            with when((_least_by_lane(tested) <= limit).bitmask() | back != 0, likely=False):
+                hit, mask, back = (
+                    found.value,
+                    (tested <= limit).bitmask() & panel.present,
+                    back & panel.present,
+                )
                 hits.slots[hit], hits.totals[hit * PANEL] = slot.to(torch.int32), values
-                hits.masks[hit * 2], hits.masks[hit * 2 + 1] = mask & present, back & present
-                found.value = hit + 1
+                hits.masks[hit * 2], hits.masks[hit * 2 + 1] = mask, back
+                found.value = hit + ((first + member < count) & (mask | back != 0)).to(torch.int64)
     return (found.value,)
+
+
+def _least_by_lane(values: Value) -> Value:
+    """Fold a panel's values into one register."""
+    while values.lanes > LANES:
+        half = values.lanes // 2
+        values = values.pick(range(half)).minimum(values.pick(range(half, 2 * half)))
+    return values
 
 
 def _mirror(squares: Value, rows: Memory, query: Memory, radii: Memory) -> Value:

@@ -14,9 +14,9 @@ import numpy as np
 from torchknn._util.threads import even_step, parallel_for
 
 from .panels import PANEL
-from .passes import NO_GAPS, Pass
+from .passes import Pass
 from .products import Product
-from .state import GAVE_UP, Scratch, Visits
+from .state import GAVE_UP, NO_VISITS, Scratch, Visits
 
 _TILE_BYTES = 1 << 18
 _LARGEST_TILE = 1536
@@ -40,28 +40,29 @@ def sweep_once(work: Pass) -> None:
     """Search for all the screen's rows."""
     order, work.room = work.screen.order, _room(work)
     count = len(order)
-    block, lists = work.begin(order, work.encode(order, shared=True), guessing=True)
+    block, lists = work.block(order, work.encode(order, shared=True), guessing=True)
     tile = min(_TILE_BYTES // (4 * work.screen.coding.words), _LARGEST_TILE, count // _LEAST_TILES)
     tile = max(1, tile // PANEL) * PANEL
     tiles, slots = math.ceil(count / tile), np.arange(count, dtype=np.int32)
     edges = np.minimum(np.arange(tiles + 1) * tile, count)
 
-    def task(visits: Visits, start: int, stop: int) -> Iterator[None]:
-        own = lists._replace(spare=np.empty_like(lists.spare))
-        return work.visit(block, own, visits._replace(ranges=visits.ranges[start:stop]), Scratch.of(tile))
+    def run(visits: Visits) -> Iterator[None]:
+        return work.run(block, lists._replace(spare=np.empty_like(lists.spare)), visits, Scratch.of(tile))
 
+    def visit(ranges: np.ndarray, seen: float, start: int, stop: int) -> Iterator[None]:
+        return run(Visits(ranges[start:stop], slots, seen=seen, mirrored=True))
+
+    def end(start: int, stop: int) -> Iterator[None]:
+        return run(NO_VISITS._replace(first_ending=start, stop_ending=stop))
+
+    parallel_for(lambda *_: run(NO_VISITS._replace(starting=count)), 1, 1)
     for number in range(tiles):
         partners = (number - np.arange(tiles)) % tiles
         mine = np.flatnonzero(np.arange(tiles) <= partners)
-        ranges = np.stack([edges[mine], edges[mine + 1], edges[partners[mine]], edges[partners[mine] + 1]], 1)
-        visits = Visits(ranges, slots, NO_GAPS, number * tile / count, True)
-        parallel_for(partial(task, visits), len(mine), even_step(len(mine), 1, 8))
-        if 2 * np.count_nonzero(block.state["outcome"][:tile] == GAVE_UP) > tile:
+        ranges = edges[np.stack([mine, mine + 1, partners[mine], partners[mine] + 1], 1)]
+        parallel_for(partial(visit, ranges, number * tile / count), len(mine), even_step(len(mine), 1, 8))
+        if 2 * np.count_nonzero(block.outcomes == GAVE_UP) > count:
             return
-
-    def end(start: int, stop: int) -> Iterator[None]:
-        return work.end(block, lists._replace(spare=np.empty_like(lists.spare)), start, stop)
-
     parallel_for(end, count, even_step(count, PANEL, 4096))
 
 

@@ -18,7 +18,7 @@ from torchknn._core.arithmetic import signed_key
 from torchknn._core.metric import Kind
 from torchknn._core.ranking import EMPTY_SLOT
 from torchknn._engines.compiled.codegen.jit import inline, kernel
-from torchknn._engines.compiled.codegen.simd import Value, choose
+from torchknn._engines.compiled.codegen.simd import Value, choose, constant
 from torchknn._engines.compiled.copies import Searched
 from torchknn._engines.compiled.lists import Results
 from torchknn._engines.compiled.measure import Rows, measure
@@ -26,12 +26,12 @@ from torchknn._engines.compiled.measure import Rows, measure
 KINDS = (Kind.EUCLIDEAN, Kind.MANHATTAN, Kind.CHEBYSHEV, Kind.COSINE, Kind.DOT)
 
 
-@inline(types.float64)
 def whole_distance(
-    searched: Any, row: Value, queries: Any, query: Value, squares: Value, total: Value
+    searched: Any, row: Value, queries: Any, query: Value, squares: tuple[Value, Value], total: Value
 ) -> Value:
-    """The distance of a pair, given the sum of their WHOLE terms; NaN if it must be measured after all."""
+    """The distance of a pair, given their WHOLE terms; NaN if it must be measured."""
     kind, total = searched.space.kind, total.to(torch.float64)
+    first, second = (term.to(torch.float64) for term in squares)
 
     def cosine() -> Value:
         estimate = -(total * queries.scales[query] * searched.rows.scales[row]) + 1.0
@@ -39,7 +39,9 @@ def whole_distance(
         return estimate.where(signed_key(estimate - doubt) == signed_key(estimate + doubt), torch.nan)
 
     return choose(
-        (kind == Kind.EUCLIDEAN, lambda: (squares - total * 2.0).sqrt()),
+        (first.minimum(second) < 0.0, lambda: constant(torch.nan, torch.float64)),
+        (kind == Kind.EUCLIDEAN, lambda: (first + second - total * 2.0).sqrt()),
+        ((kind == Kind.COSINE) & (total == 0.0), lambda: constant(1, torch.float64)),
         (kind == Kind.COSINE, cosine),
         (None, lambda: (-total).where(kind == Kind.DOT, total)),
     )

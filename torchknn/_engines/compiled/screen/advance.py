@@ -1,0 +1,102 @@
+"""The screen's kernel: it takes a block of queries through a schedule of visits, a panel at a time.
+
+Where rows come in a scattered order, the best of those seen foretell the final radius. A query may
+run on such a guess; if its k-th distance ends up above the guess, it is reported as GUESSED_WRONG.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numba import types
+
+from torchknn._engines.compiled.codegen.jit import inline, kernel
+from torchknn._engines.compiled.codegen.simd import Memory, Value, Variable, choose, constant, loop
+from torchknn._engines.compiled.copies import Searched
+from torchknn._engines.compiled.lists import Lists, Results, room
+from torchknn._engines.compiled.measure import Rows
+
+from .panels import PANEL
+from .state import (
+    ENDED,
+    PAIRS,
+    QUEUE,
+    QUEUED,
+    RADIUS,
+    STATE,
+    SWEPT,
+    VISIT,
+    WORK,
+    Block,
+    Budget,
+    Scratch,
+    Screen,
+    Visits,
+)
+from .survivors import collect, end, start, take_up
+from .sweep import sweep
+
+
+@kernel
+def advance(
+    screen: Screen,
+    searched: Searched,
+    queries: Rows,
+    block: Block,
+    lists: Lists,
+    visits: Visits,
+    budget: Budget,
+    scratch: Scratch,
+    results: Results,
+) -> bool:
+    """Go on from `scratch.cursor`, and count what is `scratch.done`. Returns False for a pause."""
+    cursor, done, k = scratch.cursor, scratch.done, lists.k
+    for slot in range(visits.starting):
+        start(screen, searched, block, lists, slot)
+    for visit in range(cursor[VISIT], len(visits.ranges)):
+        first, stop = visits.ranges[visit, 0], visits.ranges[visit, 1]
+        mirrored, active = visits.mirrored and first != visits.ranges[visit, 2], -1
+        for panel in range(first + cursor[SWEPT], stop, PANEL):
+            if active < 0:
+                active = _gather_active(block, visits, visit, scratch.active)
+            if active == 0 and cursor[QUEUE] == 0:
+                break
+            if room(lists) < active * PANEL + QUEUED or done[PAIRS] * budget.pair + done[WORK] > budget.pause:
+                cursor[SWEPT] = panel - first
+                return False
+            done[PAIRS] += active * min(PANEL, stop - panel)
+            hits, last = sweep(screen, panel, block, mirrored, scratch, active), panel + PANEL >= stop
+            if hits == 0 and not last:
+                continue
+            seen = visits.seen + ((stop if visits.mirrored else panel + PANEL) - first) / len(screen.order)
+            rank = k
+            if block.guessing and seen < 1:  # a rank that, in this share, very seldom lies within the final k
+                rank = min(k, int(k * seen + 3.2 * math.sqrt(k * seen * (1 - seen)) + 3))
+            collect(screen, searched, queries, block, lists, rank, panel, hits, scratch)
+            if last or cursor[QUEUE] >= QUEUED:
+                allowance = budget.usual + budget.extra * math.sqrt(seen)
+                if take_up(screen, searched, queries, block, lists, rank, allowance, budget.credit, scratch):
+                    active = -1
+        cursor[VISIT], cursor[SWEPT] = visit + 1, 0
+    for slot in range(visits.first_ending + cursor[ENDED], visits.stop_ending):
+        if done[WORK] > budget.pause:
+            return False
+        done[WORK] += end(screen, searched, queries, block, lists, slot, results)
+        cursor[ENDED] += 1
+    return True
+
+
+@inline(types.int64)
+def _gather_active(block: Any, visits: Any, visit: Value, active: Memory) -> Value:
+    """The slots of a visit that may still find something in it."""
+    count = Variable(constant(0, torch.int64))
+    with loop(visits.ranges[visit * 4 + 2], visits.ranges[visit * 4 + 3]) as place:
+        slot = active[count.value] = visits.slots[place]
+        gap = choose(
+            (visits.gaps.size > 0, lambda: visits.gaps[place]),
+            (None, lambda: constant(-np.inf, torch.float32)),
+        )
+        radius = block.state[slot.to(torch.int64) * STATE + RADIUS]
+        count.value = count.value + (visits.mirrored | (gap.to(torch.float64) <= radius)).to(torch.int64)
+    return count.value
