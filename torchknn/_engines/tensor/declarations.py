@@ -13,12 +13,12 @@ _LAUNCH = 6e3
 
 @lru_cache(maxsize=256)
 def leaves_to_open(k: int, leaf: int, columns: int) -> int:
-    """About twice the cubes of `leaf` rows that the ball around k rows meets, by Steiner's formula."""
+    """Enough for all but one query in fifty: the cubes that a ball of k rows meets, by Steiner's formula."""
     columns = min(columns, 10)
     balls = [math.pi ** (n / 2) / math.gamma(n / 2 + 1) for n in range(columns + 1)]
     radius = (k / leaf / balls[-1]) ** (1 / columns)
     met = sum(math.comb(columns, n) * ball * radius**n for n, ball in enumerate(balls))
-    return math.ceil(1.5 * met + math.sqrt(met) + 2)
+    return math.ceil(1.1 * met + math.sqrt(met) + 1)
 
 
 def kernels_save(metric: Metric, rows: int, queries: int, columns: int, k: int) -> float:

@@ -1,6 +1,6 @@
 """What every tensor engine does with its screens.
 
-The first screen gives each query about 2k + 16 candidates, the finish measures them, and the host waits
+The first screen gives each query k candidates and 16 or more to spare, the finish measures them, and the host waits
 once to learn which lists that proved. The others get longer lists, then sharper screens, then the sweep.
 """
 
@@ -81,7 +81,7 @@ class TensorEngine:
             merging, lambda: Index(self.rows, self.metric, merging, kernels, self._shared)
         )
         k, budget = min(request.k, index.points.rows.shape[0]), working_bytes(queries.device)
-        width = k + max(request.tie_room + 8, 16 + min(k, max(32, k // 4)))
+        width = k + max(request.tie_room + 8, 16 + min(k // 2, max(16, k // 8)))
         ask = Ask(request if k == request.k else request._replace(k=k), width, 1, budget)
         points = (fused_points if kernels else Points.of)(queries, self.metric)
         found = self._lists(index, points, ask, kernels)

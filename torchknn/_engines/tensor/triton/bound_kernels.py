@@ -299,14 +299,18 @@ def unpack(
         if SIGNED:
             bound = tl.where(total < UNBOUNDED / 2, -INFINITY, total * 0.5 * _power_of_two(-exponent))
         else:
-            bound = tl.maximum(tl.minimum(total, 3e38) * tl.cast(kept, tl.float64) - tl.cast(vanished, tl.float64), 0.0)
+            bound = tl.maximum(
+                tl.minimum(total, 3e38) * tl.cast(kept, tl.float64) - tl.cast(vanished, tl.float64), 0.0
+            )
             if POWER == 2:
                 bound = tl.sqrt(bound)
             elif POWER > 2 or POWER == FRACTIONAL:
                 bound = _raised(bound, 1.0 / p) if p > 1.0 else bound
             if query_terms is not None:
                 lost = _raised(allowance, tl.minimum(p, 1.0)) if POWER == FRACTIONAL else allowance
-                bound = tl.maximum(bound - lost * tl.cast(share, tl.float64) - tl.cast(floor, tl.float64), 0.0)
+                bound = tl.maximum(
+                    bound - lost * tl.cast(share, tl.float64) - tl.cast(floor, tl.float64), 0.0
+                )
             if POWER == FRACTIONAL:
                 bound = bound if p > 1.0 else _raised(bound, 1.0 / p)
         hidden = total == INFINITY

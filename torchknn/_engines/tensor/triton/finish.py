@@ -16,7 +16,7 @@ from torchknn._engines.tensor.finish import Finish, Finished, tie_width
 from . import trust
 from .fixture import QUERIES, ROWS, fixture, shape_of
 
-_MOST_RANKED = 128
+_MOST_RANKED = 256  # ranking by counting is quadratic
 _KINDS = Kind.EUCLIDEAN, Kind.MANHATTAN, Kind.CHEBYSHEV, Kind.COSINE, Kind.DOT
 
 
@@ -141,7 +141,7 @@ def _rank(
         limit=limit,
         KIND=metric.kind.value,
         WIDTH=_padded(width),
-        num_warps=_padded(width) // 16,
+        num_warps=max(1, _padded(width) // 64),
         enable_fp_fusion=False,
     )
     return Finished(*lists, *(ties if ask.request.tie_room else (None, None)), status)

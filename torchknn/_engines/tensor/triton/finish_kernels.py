@@ -158,13 +158,14 @@ def rank(
     cell, present = query * width + slot, slot < width
     key, row = tl.load(keys + cell, present, EMPTY_SLOT), tl.load(rows + cell, present, EMPTY_SLOT)
     distance = tl.load(distances + cell, present, INFINITY)
-    order = tl.where(row == EMPTY_SLOT, row - slot, row)  # so that no two are equal
-    nearer = tl.sum((key[None, :] < key[:, None]).to(tl.int32), 1)
-    place = nearer + tl.sum(
-        ((key[None, :] == key[:, None]) & (order[None, :] < order[:, None])).to(tl.int32), 1
-    )
-    first_of_tie = tl.sum(tl.where(place[None, :] == nearer[:, None], slot[None, :], 0), 1)
-    shown = tl.load(distances + query * width + first_of_tie, first_of_tie < width, INFINITY)
+    place, first_row, first_of_tie = tl.zeros((WIDTH,), tl.int32), row, slot
+    for other in range(width):
+        other_key, other_row = tl.load(keys + query * width + other), tl.load(rows + query * width + other)
+        earlier = (other_row < row) | ((other_row == row) & (other < slot))  # empty places have one row
+        place += ((other_key < key) | ((other_key == key) & earlier)).to(tl.int32)
+        leads = (other_key == key) & (other_row < first_row)
+        first_row, first_of_tie = tl.where(leads, other_row, first_row), tl.where(leads, other, first_of_tie)
+    shown = tl.load(distances + query * width + first_of_tie, present, INFINITY)
     tl.store(best_keys + query * k + place, key, place < k)
     tl.store(best_distances + query * k + place, shown, place < k)
     tl.store(best_rows + query * k + place, row, place < k)

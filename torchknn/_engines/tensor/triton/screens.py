@@ -110,6 +110,7 @@ class FusedScreen:
             QUERIES=block,
             STEP=64,
             num_warps=4,
+            enable_fp_fusion=True,
         )
         if spans is not None and spans.order is not None:
             rows = spans.order[rows.clamp(max=len(spans.order) - 1)].masked_fill_(
@@ -205,6 +206,7 @@ class FusedProducts(FusedScreen):
             SIGNED=self.settings["SIGNED"],
             num_warps=tiling.warps,
             num_stages=tiling.stages,
+            enable_fp_fusion=True,
         )
 
 
@@ -232,7 +234,7 @@ class FusedDifferences(FusedScreen):
         self.rows = self.encode(self.points, self.tiling(1).tile, strided=True, query=False)
 
     def tiling(self, queries: int, depth: int = 0) -> Tiling:
-        return differences_tiling(self.columns, queries, self.power)
+        return differences_tiling(self.columns, queries)
 
     def scale(self, queries: Points) -> Scale:
         power, exact = min(self.metric.p, 1.0), holds_in_float32(self.points) and holds_in_float32(queries)
@@ -269,6 +271,7 @@ class FusedDifferences(FusedScreen):
             NATIVE=not trust.interpreted(),
             num_warps=tiling.warps,
             num_stages=tiling.stages,
+            enable_fp_fusion=True,
         )
 
     def codes(self, ask: Ask) -> Tensor:

@@ -37,9 +37,12 @@ def products_tiling(device: torch.device, columns: int, queries: int, depth: int
     return Tiling(128, tile, step, 8, stages, depth)
 
 
-def differences_tiling(columns: int, queries: int, power: int) -> Tiling:
-    step = columns if columns <= 4 else 4
-    return Tiling(1 if queries <= 4 else 32, 256, step, 4, 1)
+def differences_tiling(columns: int, queries: int) -> Tiling:
+    """With few columns the work is mostly selection, which one warp does with no barrier."""
+    step = min(columns, 4)
+    if queries <= 4:
+        return Tiling(1, 256, step, 4, 1)
+    return Tiling(8, 256, step, 1, 1) if columns <= 64 else Tiling(32, 256, step, 4, 1)
 
 
 def depth_for(ask: Ask, tiles: int, tile: int) -> int:
