@@ -1,7 +1,8 @@
 """Check and time torchknn on a GPU, in one command: `python -m benchmarks.cuda`.
 
-It runs the CUDA tests and the command line, then times each workload beside plain `cdist` + `topk` +
-`mode`, and beside flashlib if that is installed. `--rehearse` runs the same steps, small, on the CPU.
+It runs the CUDA tests and the command line, times each workload, and times the CPU engines on several
+threads. `--rehearse` runs the same steps, small, on the CPU. `--count` needs no GPU either: it counts what
+each workload asks of one.
 """
 
 import json
@@ -11,131 +12,127 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
-import numpy as np
 import torch
 import typer
 from rich.console import Console
 from rich.markup import escape
 from rich.table import Table
 
-from . import contenders, measuring, workloads
+from torchknn._engines.tensor.triton.trust import TRITON
 
-CONTENDERS = {
-    "cdist": contenders.plain_cdist,
-    "flashlib": contenders.flashlib,
-    "default": contenders.torchknn,
-    "triton": partial(contenders.torchknn, engine="triton"),
-}
-CHECKED_QUERIES = 4
+from .cuda_jobs import JOBS
+from .cuda_timing import COLUMNS, time_job
+
+ROOT = Path(__file__).parents[1]
+REHEARSAL_SCALE = 0.003
 
 
-def lay_out(folder: Path) -> None:
-    """Copy the checkout into `folder` as an install would arrange it, so that it need not be installed."""
-    for source, target in (("torchknn", "torchknn"), ("data", "torchknn/data"), ("cli", "torchknn_cli")):
-        shutil.copytree(Path(__file__).parents[1] / source, folder / target)
-
-
-def run_checks(device: str, rehearse: bool) -> dict[str, tuple[bool, str]]:
-    """Whether the tests and the command line pass, and what they said."""
-    tests = ["pytest", "-q", "--maxfail=20", "--tb=line", "-k"]
-    tests += (
-        ["(cuda and not triton) or tensor_screens", "--pretend-cuda"]
-        if rehearse
-        else ["cuda or tensor_screens"]
-    )
-    command = ["torchknn_cli", "eval", "--device", device, "--json"]
-
-    def accuracy(printed: str) -> str:
-        return "accuracy {accuracy:.3f} on {device}".format(**json.loads(printed))
-
+def run_module(arguments: list[str], seconds: float) -> tuple[str, list[str]]:
+    """Run a module of the checkout, which need not be installed. Gives "passed" or why not, and its lines."""
     with tempfile.TemporaryDirectory() as folder:
-        lay_out(Path(folder))
-        return {
-            "tests": run_module(tests, folder, lambda printed: printed.splitlines()[-1], 270),
-            f"eval --device {device}": run_module(command, folder, accuracy, 60),
-        }
-
-
-def run_module(
-    arguments: list[str], folder: str, describe: Callable[[str], str], limit: int
-) -> tuple[bool, str]:
-    path = os.pathsep.join([folder, *filter(None, [os.environ.get("PYTHONPATH")])])
-    environment = os.environ | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1"}
-    try:
-        done = subprocess.run(
-            [sys.executable, "-m", *arguments], env=environment, capture_output=True, text=True, timeout=limit
-        )
-    except subprocess.TimeoutExpired:
-        return False, f"not finished after {limit} s"
-    if done.returncode:
-        print(done.stdout[-6000:], done.stderr[-3000:], file=sys.stderr)
-        return False, "FAILED"
-    return True, describe(done.stdout)
-
-
-def time_workload(job: workloads.Workload, device: str, rehearse: bool) -> dict[str, Any]:
-    """Each contender's `Timing`, or the reason why it has none."""
-    data = job.load()
-    if rehearse:
-        data = workloads.Data(data.rows[:1500], data.labels[:1500], data.queries[:16], data.truth[:16])
-    kth = measuring.kth_distances(job, data.rows, data.queries[:CHECKED_QUERIES])
-    rows, labels, queries = (torch.from_numpy(np.ascontiguousarray(part)).to(device) for part in data[:3])
-    finish = torch.cuda.synchronize if device == "cuda" else lambda: None
-    results: dict[str, Any] = {}
-    for name, contender in CONTENDERS.items():
-        fit = partial(contender, job, rows, labels)
+        for source, target in (("torchknn", "torchknn"), ("data", "torchknn/data"), ("cli", "torchknn_cli")):
+            shutil.copytree(ROOT / source, Path(folder, target))
+        path = os.pathsep.join([folder, str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
+        environment = os.environ | {"PYTHONPATH": path, "PYTHONSAFEPATH": "1"}
         try:
-            if name in ("default", "triton"):
-                found = fit().neighbors(queries)[:CHECKED_QUERIES].cpu()
-                if measuring.share_right(job, data.rows, data.queries, kth, found) < 1:
-                    results[name] = "WRONG"
-                    continue
-            results[name] = measuring.time_fit_and_predict(fit, queries, 1.0, finish, budget=0.3)
-        except (ImportError, contenders.Unsuited):
-            results[name] = ""
-        except Exception as error:  # one contender's failure should not cost the rest of the table
-            print(f"{job.name}, {name}: {error!r}", file=sys.stderr)
-            results[name] = "FAILED"
-    return results
+            command = [sys.executable, "-m", *arguments]
+            done = subprocess.run(command, env=environment, cwd=ROOT, capture_output=True, timeout=seconds)
+        except subprocess.TimeoutExpired as late:
+            return f"stopped after {seconds:.0f} s", (late.stdout or b"").decode().splitlines()
+    if done.returncode:
+        print(done.stdout.decode()[-6000:], done.stderr.decode()[-3000:], file=sys.stderr)
+    return "FAILED" if done.returncode else "passed", done.stdout.decode().splitlines()
+
+
+def run_checks(device: str, seconds: float) -> dict[str, str]:
+    """How the tests and the command line fared. The kernels' tests come first, in case time runs out."""
+    kernels = ["pytest", "-q", "--tb=line", "--maxfail=20", "tests/engines/tensor/test_kernels.py"]
+    tests = [*kernels[:-1], "-x", "-m", "cuda", "-k", "not triton", *["--pretend-cuda"] * (device == "cpu")]
+    command = ["torchknn_cli", "eval", "--device", device, "--json"]
+    steps = {
+        "kernel tests": (kernels, 0.5),
+        "CUDA tests": (tests, 0.4),
+        f"eval --device {device}": (command, 0.1),
+    }
+    return {name: run_module(arguments, share * seconds)[0] for name, (arguments, share) in steps.items()}
 
 
 def cell(result: Any, plain: Any) -> str:
     if isinstance(result, str):
         return result
     ratio = "" if result is plain or isinstance(plain, str) else f" ({plain.seconds / result.seconds:.1f}x)"
-    return f"{'~' * result.scaled}{result.seconds * 1000:,.1f}{ratio}"
+    return f"{'~' * result.scaled}{result.seconds * 1000:,.2f}{ratio}"
+
+
+def time_all(names: list[str], rehearse: bool, seconds: float) -> bool:
+    """Check and time within `seconds`, print the tables, and say whether all was well."""
+    device, scale = ("cpu", REHEARSAL_SCALE) if rehearse else ("cuda", 1.0)
+    start, console = time.monotonic(), Console(width=130)
+    steps = run_checks(device, 0.5 * seconds)
+    card = "a rehearsal on the CPU" if rehearse else torch.cuda.get_device_name()
+    title = f"ms (times faster than cdist): {card}, torch {torch.__version__}"
+    table, passed = Table("workload", *COLUMNS, "target", title=escape(title)), "FAILED" not in steps.values()
+    for name in names:
+        if time.monotonic() - start > 0.8 * seconds:
+            table.add_row(name, "out of time")
+            continue
+        results = time_job(JOBS[name], device, scale)
+        passed &= not {"WRONG", "FAILED"} & {results["default"], results["torch-screen"]}
+        table.add_row(
+            name, *(cell(results[c], results["cdist"]) for c in COLUMNS), f"{JOBS[name].target_ms:g}"
+        )
+    if not rehearse:
+        steps["Triton"] = "trusted" if TRITON.trusted(torch.empty(0, device=device).device) else "given up"
+    table.caption = escape("\n".join(f"{name}: {text}" for name, text in steps.items()))
+    console.print(table)
+    left = max(1.0, 0.98 * seconds - (time.monotonic() - start))
+    outcome, lines = run_module(["benchmarks.cuda_timing", str(scale)], left)
+    threads = Table("fit + predict", "1 thread", "4", "16", title="ms on the CPU", caption=outcome)
+    for shape, times in map(json.loads, lines):
+        threads.add_row(shape, *(f"{times[n]:,.1f}" if n in times else "" for n in ("1", "4", "16")))
+    console.print(threads)
+    return passed and outcome != "FAILED"
+
+
+def count_all(names: list[str], as_json: bool, triton: bool, lines: bool) -> bool:
+    """Count, print, and say whether every budget holds."""
+    from .cuda_count import count
+
+    counts = {name: count(JOBS[name], triton=triton) for name in names}
+    table, held = Table("workload", "launches", "waits", "GB", "estimate, ms", title="counts (budgets)"), True
+    for name, counted in counts.items():
+        launches, waits, gigabytes = totals = counted.totals().values()
+        pairs = list(zip(totals, JOBS[name].budget, strict=True))
+        held &= all(value <= most for value, most in pairs)
+        estimate = launches * 0.005 + waits * 0.015 + gigabytes / 3  # an H100's, without arithmetic
+        table.add_row(name, *(f"{value:g} ({most:g})" for value, most in pairs), f"{estimate:.2f}")
+        if lines:
+            print(name, counted.by_line(), sep="\n", file=sys.stderr)
+    if as_json:
+        print(json.dumps({name: counted.totals() for name, counted in counts.items()}, indent=2))
+    else:
+        Console().print(table)
+    return held
 
 
 def main(
+    count: Annotated[bool, typer.Option(help="Count launches, waits and traffic, without a GPU.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the counts as JSON.")] = False,
+    triton: Annotated[bool, typer.Option(help="Count with Triton's kernels, or with plain torch.")] = True,
+    lines: Annotated[bool, typer.Option(help="Also list the counts by line of torchknn.")] = False,
+    only: Annotated[list[str] | None, typer.Option(help="A workload to run, instead of all.")] = None,
     rehearse: Annotated[bool, typer.Option(help="Run every step at small sizes on the CPU.")] = False,
-    minutes: Annotated[float, typer.Option(help="Start no workload in the last minute of this time.")] = 8.0,
+    minutes: Annotated[float, typer.Option(help="The time for checking and timing.")] = 8.0,
 ) -> None:
-    if not rehearse and not torch.cuda.is_available():
-        raise SystemExit("No CUDA device is available; --rehearse runs the same steps on the CPU.")
-    device, deadline = "cpu" if rehearse else "cuda", time.monotonic() + 60 * (minutes - 1)
-    if rehearse:
-        os.environ["TRITON_INTERPRET"] = "1"
-    steps = run_checks(device, rehearse)
-    passed = all(ok for ok, _ in steps.values())
-    card = "a rehearsal on the CPU" if rehearse else torch.cuda.get_device_name()
-    caption = "\n".join(f"{name}: {text}" for name, (_, text) in steps.items())
-    title = f"fit + predict in ms (times faster than cdist): {card}, torch {torch.__version__}"
-    table = Table("workload", *CONTENDERS, "target", title=escape(title), caption=escape(caption))
-    for job in workloads.cuda(1500 if rehearse else 1_000_000):
-        if time.monotonic() > deadline:
-            table.add_row(job.name, "out of time")
-            continue
-        results = time_workload(job, device, rehearse)
-        passed &= not {"WRONG", "FAILED"} & {results["default"], results["triton"]}
-        table.add_row(
-            job.name, *(cell(result, results["cdist"]) for result in results.values()), f"{job.target}x"
-        )
-    Console(width=120).print(table)
+    if unknown := set(only or ()) - set(JOBS):
+        raise typer.BadParameter(f"{unknown.pop()!r} is not among {', '.join(JOBS)}", param_hint="--only")
+    if not (count or rehearse or torch.cuda.is_available()):
+        raise SystemExit("No CUDA device is available; --count and --rehearse need none.")
+    names = only or list(JOBS)
+    passed = count_all(names, as_json, triton, lines) if count else time_all(names, rehearse, 60 * minutes)
     raise typer.Exit(0 if passed else 1)
 
 

@@ -9,11 +9,11 @@ import sys
 import traceback
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
-import pytest
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -52,6 +52,9 @@ _FROM_HOST = {"tensor", "as_tensor", "new_tensor", "asarray"}
 
 class Counts:
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self.launches, self.waits, self.bytes = Counter[str](), Counter[str](), Counter[str]()
         """Each by the line of torchknn that caused it."""
 
@@ -140,11 +143,16 @@ class _Card(pretend_cuda.PretendCuda):
             return super().__torch_function__(function, types, args, kwargs)
 
 
+class Patches(ExitStack):
+    def setattr(self, owner: object, name: str, value: object) -> None:
+        self.enter_context(mock.patch.object(owner, name, value))
+
+
 @contextmanager
-def counting() -> Iterator[tuple[Counts, pytest.MonkeyPatch]]:
+def counting() -> Iterator[tuple[Counts, Patches]]:
     """Inside this, `device="cuda"` is a card with 80 GB, and what is asked of it is counted."""
     counts = Counts()
-    with pytest.MonkeyPatch.context() as patch:
+    with Patches() as patch:
         pretend_cuda.install(patch)
         patch.setattr(torch.cuda, "mem_get_info", lambda device: (80 << 30, 80 << 30))
         with _Card(counts):

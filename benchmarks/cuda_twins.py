@@ -1,7 +1,6 @@
 """Torch twins of the Triton kernels, for counting at sizes that Triton's interpreter cannot reach.
 
-A twin takes a launch's own arguments, fills its outputs, and returns the bytes that it gathers besides
-reading and writing the tensors that it names as whole. The tests hold each twin to its kernel.
+A twin takes a launch's own arguments and fills its outputs. The tests hold each twin to its kernel.
 """
 
 import math
@@ -126,12 +125,15 @@ def unpack(a: Any) -> None:
 
 
 def measure(a: Any) -> None:
-    finish = Finish(Points(a.points, a.point_scales), _METRICS[a.KIND])
+    finish = Finish(Points(a.points, a.point_scales), _METRICS.get(a.KIND) or Metric.named("minkowski", a.P))
     a.keys[:], a.distances[:], _ = finish.measure(Points(a.queries, a.query_scales), a.rows)
 
 
 def rank(a: Any) -> None:
-    metric, lists = _METRICS[a.KIND], merge([NeighborLists(a.keys, a.distances, a.rows)], a.width)
+    metric, lists = (
+        _METRICS.get(a.KIND) or _METRICS[Kind.MANHATTAN],
+        merge([NeighborLists(a.keys, a.distances, a.rows)], a.width),
+    )
     found = cut(lists, Ask(Request(a.k, tie_room=max(0, a.tie_width - a.k)), a.width, 1, 0))
     a.best_keys[:], a.best_distances[:], a.best_rows[:] = found[:3]
     if found.tie_counts is not None and found.tie_rows is not None:

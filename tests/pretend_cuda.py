@@ -57,7 +57,10 @@ class PretendCuda(TorchFunctionMode):
             raise TypeError("a CUDA tensor cannot become a NumPy array")
         if name != "device" and kwargs.get("device") is not None:
             device, kwargs["device"] = torch.device(kwargs["device"]), "cpu"
-            return moved(function(*args, **kwargs), device)
+            made = function(*args, **kwargs)
+            if device.type == "cuda" and name not in ("as_tensor", "asarray"):  # which may share memory
+                return marked(made)
+            return moved(made, device)
         if name in ("copy_", "__setitem__") or (name == "__getitem__" and on_gpu(args[0])):
             gpu = on_gpu(args[0])  # these take their other tensors from either device
         elif gpu and any(tensor.ndim and not on_gpu(tensor) for tensor in tensors):

@@ -1,7 +1,8 @@
 """What every tensor engine does with its screens.
 
-The first screen gives each query k candidates and 16 or more to spare, the finish measures them, and the host waits
-once to learn which lists that proved. The others get longer lists, then sharper screens, then the sweep.
+The first screen gives each query k candidates and 16 or more to spare, the finish measures them, and the
+host waits once to learn which lists that proved. The others get longer lists, then sharper screens, and
+last the sweep.
 """
 
 import logging
@@ -63,7 +64,7 @@ class TensorEngine:
     def uses_kernels(self, queries: Tensor, request: Request) -> bool:
         """Whether Triton's kernels serve this search. Here they could only finish it."""
         saving = 2e5 + queries.shape[0] * (2 * request.k + 16) * queries.shape[1] * 0.03
-        return queries.is_cuda and TRITON.serves(queries.device, saving)
+        return TRITON.serves(self.rows, queries, self.metric, saving)
 
     def search(self, queries: Tensor, request: Request) -> Result:
         with self._shared:
@@ -133,7 +134,7 @@ def _measures_all(queries: Tensor, seen: int, width: int) -> bool:
     """Whether measuring every pair costs less than a screen and its proof."""
     count, columns = queries.shape
     if queries.is_cpu:
-        return seen <= width or count * seen * (columns + 16) <= 40_000
+        return seen <= width or count * seen * (columns + 4) <= 40_000 + 1000 * count
     return seen <= width or (count * seen * (columns + 16) <= 4_000_000 and seen <= 4096)
 
 

@@ -54,7 +54,9 @@ class CudaScreenEngine(TorchScreenEngine):
 
     def uses_kernels(self, queries: Tensor, request: Request) -> bool:
         seen = self.rows.shape[0] if request.spans is None else request.spans.longest
-        return TRITON.serves(queries.device, kernels_save(self.metric, seen, *queries.shape, request.k))
+        count, columns = queries.shape
+        saving = kernels_save(self.metric, seen, count, columns, request.k)
+        return TRITON.serves(self.rows, queries, self.metric, saving)
 
 
 class TritonEngine(TorchScreenEngine):

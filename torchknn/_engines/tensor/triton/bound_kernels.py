@@ -11,18 +11,13 @@ import triton.language as tl
 from torchknn._core import ranking
 from torchknn._engines.tensor.bounds import coding
 
-from .finish_kernels import double, widened
+from .numbers import double, power_of_two, widened
 
 EMPTY_SLOT = tl.constexpr(ranking.EMPTY_SLOT)
 UNBOUNDED = tl.constexpr(coding.UNBOUNDED)
 INFINITY = tl.constexpr(float("inf"))
 LARGEST = tl.constexpr(0)  # a POWER; so are the whole numbers from 1
 FRACTIONAL = tl.constexpr(-1)
-
-
-@triton.jit
-def _power_of_two(exponent):
-    return ((exponent.to(tl.int64) + 1023) << 52).to(tl.float64, bitcast=True)
 
 
 @triton.jit(
@@ -69,7 +64,7 @@ def encode(
             values *= scale
         if centre is not None:
             values -= tl.load(centre + column, column < columns, 0.0)
-        framed = tl.minimum(tl.maximum((values * _power_of_two(exponent)).to(tl.float32), -clamp), clamp)
+        framed = tl.minimum(tl.maximum((values * power_of_two(exponent)).to(tl.float32), -clamp), clamp)
         stored = inside[:, None] & (column < padded_columns)
         if codes.dtype.element_ty == tl.float16:
             code = tl.where(tl.abs(framed) > 2.0**-14, framed, 0.0).to(tl.float16)
@@ -297,7 +292,7 @@ def unpack(
         bits = _flipped(bits & -TILE) if SIGNED else bits & -TILE
         total = bits.to(tl.float32, bitcast=True).to(tl.float64)
         if SIGNED:
-            bound = tl.where(total < UNBOUNDED / 2, -INFINITY, total * 0.5 * _power_of_two(-exponent))
+            bound = tl.where(total < UNBOUNDED / 2, -INFINITY, total * 0.5 * power_of_two(-exponent))
         else:
             bound = tl.maximum(
                 tl.minimum(total, 3e38) * tl.cast(kept, tl.float64) - tl.cast(vanished, tl.float64), 0.0
@@ -314,7 +309,7 @@ def unpack(
             if POWER == FRACTIONAL:
                 bound = bound if p > 1.0 else _raised(bound, 1.0 / p)
         hidden = total == INFINITY
-        bound = tl.where(hidden, INFINITY, tl.minimum(bound * _power_of_two(-exponent), double(1e300)))
+        bound = tl.where(hidden, INFINITY, tl.minimum(bound * power_of_two(-exponent), double(1e300)))
         row = member * tiles + tile if first is None else offset + tile * TILE + member
         tl.store(rows + cell, tl.where(hidden, EMPTY_SLOT, row), present)
         tl.store(bounds + cell, bound, present)

@@ -17,13 +17,12 @@ from . import trust
 from .fixture import QUERIES, ROWS, fixture, shape_of
 
 _MOST_RANKED = 256  # ranking by counting is quadratic
-_KINDS = Kind.EUCLIDEAN, Kind.MANHATTAN, Kind.CHEBYSHEV, Kind.COSINE, Kind.DOT
 
 
 class FusedFinish(Finish):
     @staticmethod
     def measures(metric: Metric) -> bool:
-        return metric.kind in _KINDS
+        return metric.kind != Kind.HAVERSINE and metric.p >= 2.0**-20
 
     def of_candidates(self, queries: Points, candidates: Candidates, ask: Ask) -> Finished:
         width = candidates.rows.shape[1]
@@ -87,8 +86,11 @@ def _measure(queries: Points, points: Points, rows: Tensor, metric: Metric) -> N
     keys = torch.empty(rows.shape, dtype=torch.int64, device=rows.device)
     distances, columns = torch.empty_like(keys, dtype=torch.float64), points.rows.shape[1]
     rows = rows if rows.stride(1) == 1 else rows.contiguous()
+    powers = metric.powers if metric.kind == Kind.GENERAL else (0.0,) * 4
     lanes = min(LANES, 1 << (columns - 1).bit_length())
-    pairs = min(256, 512 // lanes) * (16 if trust.interpreted() else 1)
+    pairs = min(256, (256 if metric.kind == Kind.GENERAL else 512) // lanes) * (
+        16 if trust.interpreted() else 1
+    )
     trust.launch(
         "finish_kernels.measure",
         math.ceil(keys.numel() / pairs),
@@ -105,6 +107,7 @@ def _measure(queries: Points, points: Points, rows: Tensor, metric: Metric) -> N
         row_stride=rows.stride(0),
         columns=columns,
         KIND=metric.kind.value,
+        **dict(zip(("P", "ROOT", "STEPS", "ROOT_STEPS"), powers, strict=True)),
         LANES=lanes,
         PAIRS=pairs,
         num_warps=4,

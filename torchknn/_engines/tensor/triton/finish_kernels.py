@@ -10,10 +10,14 @@ import triton.language as tl
 from torchknn._core import arithmetic, formulas, ranking
 from torchknn._core.metric import Kind
 
-EUCLIDEAN, MANHATTAN, CHEBYSHEV, COSINE, DOT = (
-    tl.constexpr(kind.value)
-    for kind in (Kind.EUCLIDEAN, Kind.MANHATTAN, Kind.CHEBYSHEV, Kind.COSINE, Kind.DOT)
-)
+from .numbers import double, exp2, log2, widened
+
+EUCLIDEAN = tl.constexpr(Kind.EUCLIDEAN.value)
+MANHATTAN = tl.constexpr(Kind.MANHATTAN.value)
+CHEBYSHEV = tl.constexpr(Kind.CHEBYSHEV.value)
+COSINE = tl.constexpr(Kind.COSINE.value)
+GENERAL = tl.constexpr(Kind.GENERAL.value)
+DOT = tl.constexpr(Kind.DOT.value)
 EMPTY_SLOT = tl.constexpr(ranking.EMPTY_SLOT)
 COSINE_FLOOR = tl.constexpr(formulas.COSINE_FLOOR)
 SMALL_SQUARES, LARGE_SQUARES = map(tl.constexpr, formulas.SAFE_SQUARES)
@@ -22,19 +26,12 @@ INFINITY = tl.constexpr(float("inf"))
 
 
 @triton.jit
-def double(value: tl.constexpr):
-    """A float64 constant. A bare one may be rounded to float32."""
-    return tl.full((), value, tl.float64)
+def _total(left, right, first, second, live, columns, KIND, LANES: tl.constexpr):
+    """`arithmetic.ordered_sum` of each pair's terms: running totals by lane, folded in halves.
 
-
-@triton.jit
-def widened(values):
-    return values.to(tl.float32).to(tl.float64) if values.dtype == tl.bfloat16 else values.to(tl.float64)
-
-
-@triton.jit
-def _total(left, right, left_scale, right_scale, gain, live, columns, KIND, LANES: tl.constexpr):
-    """`arithmetic.ordered_sum` of each pair's terms: running totals by lane, folded in halves."""
+    `first` and `second` are the two scales under cosine, the logarithm of the largest difference and p for
+    a general p, and else a gain, or None.
+    """
     lanes = tl.arange(0, LANES)[None, :]
     totals = tl.zeros((live.shape[0], LANES), tl.float64)
     for start in range(0, columns, LANES):
@@ -42,15 +39,18 @@ def _total(left, right, left_scale, right_scale, gain, live, columns, KIND, LANE
         query = widened(tl.load(left[:, None] + start + lanes, present, 0))
         row = widened(tl.load(right[:, None] + start + lanes, present, 0))
         if KIND == COSINE:
-            query, row = query * left_scale[:, None], row * right_scale[:, None]
+            query, row = query * first[:, None], row * second[:, None]
         if KIND == DOT:
             totals += query * row
         elif KIND == MANHATTAN:
             totals += tl.abs(query - row)
         elif KIND == CHEBYSHEV:
             totals = tl.maximum(totals, tl.abs(query - row))
+        elif KIND == GENERAL:  # `formulas.power_terms`
+            size = tl.abs(query - row)
+            totals += tl.where(size == 0.0, 0.0, exp2(tl.minimum(log2(size) - first[:, None], 0.0) * second))
         else:
-            difference = query - row if gain is None else (query - row) * gain[:, None]
+            difference = query - row if KIND == COSINE or first is None else (query - row) * first[:, None]
             totals += difference * difference
     if KIND == CHEBYSHEV:
         total = tl.max(totals, 1)
@@ -81,10 +81,14 @@ def measure(
     row_stride: tl.int64,
     columns: tl.int32,
     KIND: tl.constexpr,
+    P: tl.constexpr,
+    ROOT: tl.constexpr,
+    STEPS: tl.constexpr,
+    ROOT_STEPS: tl.constexpr,
     LANES: tl.constexpr,
     PAIRS: tl.constexpr,
 ):
-    """`Metric.measure` of each query and its `width` rows, bit for bit."""
+    """`Metric.measure` of each query and its `width` rows, bit for bit. P and so on are `Metric.powers`."""
     pair = tl.program_id(0).to(tl.int64) * PAIRS + tl.arange(0, PAIRS)
     query = pair // width
     row = tl.load(rows + query * row_stride + (pair - query * width), pair < pairs, EMPTY_SLOT)
@@ -93,14 +97,19 @@ def measure(
     left, right = queries + query * columns, points + row * columns
     left_scale = tl.load(query_scales + query, live, 0.0) if KIND == COSINE else None
     right_scale = tl.load(point_scales + row, live, 0.0) if KIND == COSINE else None
-    total = _total(left, right, left_scale, right_scale, None, live, columns, KIND, LANES)
+    if KIND == GENERAL:
+        largest = _total(left, right, None, None, live, columns, CHEBYSHEV, LANES)
+        log_largest = log2(largest)
+        total = _total(left, right, log_largest, double(P), live, columns, KIND, LANES)
+    else:
+        total = _total(left, right, left_scale, right_scale, live, columns, KIND, LANES)
     if KIND == EUCLIDEAN:
         distance = tl.sqrt(total)
         if queries.dtype.element_ty == tl.float64 or points.dtype.element_ty == tl.float64:
             unsafe = live & ((total < double(SMALL_SQUARES)) | (total > double(LARGE_SQUARES)))
             if tl.max(unsafe.to(tl.int32), 0) > 0:
                 gain = tl.where(total > 1.0, double(2.0**-600), double(2.0**600))
-                again = _total(left, right, None, None, gain, unsafe, columns, KIND, LANES)
+                again = _total(left, right, gain, None, unsafe, columns, KIND, LANES)
                 distance = tl.where(unsafe, tl.sqrt(again) / gain, distance)
     elif KIND == COSINE:
         distance = tl.minimum(total * 0.5, 2.0)
@@ -108,11 +117,20 @@ def measure(
         distance = tl.where((left_scale == 0.0) | (right_scale == 0.0), 1.0, distance)
     elif KIND == DOT:
         distance = tl.where(total == 0.0, 0.0, -total)
+    elif KIND == GENERAL:  # `formulas.general_from`
+        log_total = log2(tl.maximum(total, 1.0))
+        growth = log_total * double(ROOT)
+        distance = tl.where(growth < 1000.0, largest * exp2(growth), exp2(log_largest + growth))
     else:
         distance = total
-    bits = tl.abs(distance).to(tl.int64, bitcast=True)  # `arithmetic.signed_key`
-    key = tl.where(bits >= 1 << 52, (bits + (1 << 20)) >> 21 << 21, bits)
-    tl.store(keys + pair, tl.where(live, tl.where(distance < 0.0, -key, key), EMPTY_SLOT), pair < pairs)
+    if KIND == GENERAL:
+        steps = log_largest * double(STEPS) + log_total * double(ROOT_STEPS)
+        key = tl.where(largest == 0.0, -(2**62), tl.floor(steps + 0.5).to(tl.int64))
+    else:  # `arithmetic.signed_key`
+        bits = tl.abs(distance).to(tl.int64, bitcast=True)
+        key = tl.where(bits >= 1 << 52, (bits + (1 << 20)) >> 21 << 21, bits)
+        key = tl.where(distance < 0.0, -key, key)
+    tl.store(keys + pair, tl.where(live, key, EMPTY_SLOT), pair < pairs)
     tl.store(distances + pair, tl.where(live, distance, INFINITY), pair < pairs)
 
 

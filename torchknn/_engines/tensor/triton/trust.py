@@ -10,11 +10,15 @@ from importlib.util import find_spec
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from torchknn._core.metric import Metric
 from torchknn._util.threads import Once
 
+from .fixture import shape_of
+
 _NANOSECONDS_WORTH_STARTING = 2e7
-"""Kernels are compiled once and kept on disk, so jobs that would have saved this much start them."""
+"""Binaries are kept on disk, so a job or a loop that they would shorten by this much starts them."""
 
 
 class KernelFailure(Exception):
@@ -23,21 +27,20 @@ class KernelFailure(Exception):
 
 class Trust:
     def __init__(self) -> None:
-        self._forgone = 0.0
+        self._forgone: dict[Hashable, float] = {}
         self._failed: set[torch.device] = set()
         self._proved = Once[Hashable, None]()
-
-    def start(self) -> None:
-        """Use the kernels from now on, as a loop of small jobs comes to do."""
-        self._forgone = _NANOSECONDS_WORTH_STARTING
 
     def trusted(self, device: torch.device) -> bool:
         return device not in self._failed
 
-    def serves(self, device: torch.device, saving: float) -> bool:
+    def serves(self, rows: Tensor, queries: Tensor, metric: Metric, saving: float) -> bool:
         """Whether to use the kernels for a search that they would shorten by so many nanoseconds."""
-        self._forgone += saving
-        return self._forgone >= _NANOSECONDS_WORTH_STARTING and self.trusted(device) and _present(device)
+        if not (rows.is_cuda and self.trusted(rows.device) and _present(rows.device)):
+            return False
+        kind = shape_of(rows, queries, metric)  # another kind needs other binaries
+        forgone = self._forgone[kind] = self._forgone.get(kind, 0.0) + saving
+        return forgone >= _NANOSECONDS_WORTH_STARTING
 
     def prove(self, device: torch.device, settings: Hashable, holds: Callable[[], bool], what: str) -> None:
         """Raise `KernelFailure` unless `holds`, which is asked once for each card and `settings`."""

@@ -1,0 +1,36 @@
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from torchknn._engines.tensor import engine
+from torchknn._engines.tensor.triton import trust
+
+sys.path.append(str(Path(__file__).parents[3]))  # for `benchmarks`; last, so as not to hide the install
+
+
+@pytest.fixture
+def attempts(monkeypatch):
+    """The screen and the number of queries of each attempt from now on; the sweep is called "sweep"."""
+    made, attempt, sweep = [], engine._attempt, engine.sweep
+
+    def attempted(screen, finish, queries, ask):
+        made.append((type(screen).__name__, len(queries.rows)))
+        return attempt(screen, finish, queries, ask)
+
+    monkeypatch.setattr(engine, "_attempt", attempted)
+    monkeypatch.setattr(engine, "sweep", lambda *a: made.append(("sweep", len(a[2].rows))) or sweep(*a))
+    monkeypatch.setattr(engine, "_measures_all", lambda queries, seen, width: seen <= width)
+    return made
+
+
+@pytest.fixture
+def device(monkeypatch):
+    """Where Triton's kernels run: on a card if there is one, else under the interpreter. None has failed."""
+    pytest.importorskip("triton")
+    device = torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu")
+    if needed := trust.unavailable(device):
+        pytest.skip(f"Triton needs {needed}")
+    monkeypatch.setattr(trust.TRITON, "_failed", set())
+    return device
