@@ -39,7 +39,7 @@ def test_one_attempt_proves_ordinary_wide_data(attempts):
 def test_the_tree_proves_nearly_all_at_once_and_the_rest_itself(attempts, p):
     queries, rows = oracle.hard_data("normal", 20_011, 3, 100)
     oracle.check(knn(queries, rows, 10, p, engine="torch-tree"), queries, rows, 10, p=p)
-    assert {screen for screen, _ in attempts} == {"Tree"} and sum(count for _, count in attempts) < 140
+    assert {screen for screen, _ in attempts} == {"Tree"} and sum(count for _, count in attempts) < 100 + 50 / p
 
 
 def test_tight_clusters_go_on_to_float64(attempts):

@@ -111,6 +111,7 @@ def _measure(queries: Points, points: Points, rows: Tensor, metric: Metric) -> N
         LANES=lanes,
         PAIRS=pairs,
         num_warps=4,
+        maxnreg=128,  # left to itself, the assembler spills a few to stay at 64
         enable_fp_fusion=False,
     )
     return NeighborLists(keys, distances, rows)

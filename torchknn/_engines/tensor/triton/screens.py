@@ -157,6 +157,7 @@ class FusedScreen:
             POINTS=block,
             STEP=width,
             num_warps=4,
+            maxnreg=128,
             enable_fp_fusion=False,  # a fused x * scale - centre would not be the measure's coordinate
         )
         return Coded(codes, terms)

@@ -25,13 +25,14 @@ class Tiling(NamedTuple):
 
 
 def products_tiling(device: torch.device, columns: int, queries: int, depth: int) -> Tiling:
-    """Up to 128 columns the queries stay resident. Wider rows take larger tiles, for fewer loads a pair."""
+    """Up to 128 columns the queries stay resident. Wider ones are loaded again for each tile."""
     depth = depth if depth in _CONSTANT_DEPTHS else 0
-    roomy = device.type == "cuda" and torch.cuda.get_device_capability(device) in ((8, 0), (9, 0), (10, 0))
+    capability = torch.cuda.get_device_capability(device) if device.type == "cuda" else None
+    roomy = capability in ((8, 0), (9, 0), (10, 0))  # other cards have 99 KB of shared memory
     if columns <= 128:
         tile, step, stages = 128, max(16, 1 << (columns - 1).bit_length()), 3 if roomy else 2
-    else:
-        tile, step, stages = 256, 64 if roomy else 32, 3  # other cards have 99 KB of shared memory
+    else:  # only Hopper, whose operands stay in shared memory, has registers for the larger tile
+        tile, step, stages = 256 if capability == (9, 0) else 128, 64 if roomy else 32, 3
     if queries <= _FEW_QUERIES:
         return Tiling(_FEW_QUERIES, tile, step, 4, stages, depth)
     return Tiling(128, tile, step, 8, stages, depth)
