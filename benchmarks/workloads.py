@@ -103,20 +103,3 @@ CPU = [
     Workload("Letter k=200", letter, 200),
     Workload("Optical Digits", optdigits, 5),
 ]
-
-
-def cuda(rows: int) -> list[Workload]:
-    """The CUDA workloads. Absent real data is replaced by random data of its shape, under another name."""
-    jobs = [
-        Workload(
-            f"normal {rows:,} x {columns} {metric}", normal(rows, columns, rows // 100), 10, 2, metric, 5
-        )
-        for columns in (128, 768)
-        for metric in ("minkowski", "cosine")
-    ]
-    has_skin = (Path(os.environ.get("TORCHKNN_DATA", ".")) / "Skin_NonSkin.txt").exists()
-    name, load = ("skin", skin) if has_skin else ("normal, shaped as skin,", normal(196_045, 3, 49_012))
-    jobs += [Workload(f"{name} p={p}", load, 17, p, target=10) for p in (2, 1)]
-    jobs.append(Workload(f"normal {rows:,} x 3", normal(rows, 3, rows // 10), 10, target=10))
-    name, load = ("", fashion) if FASHION.is_dir() else ("normal, shaped as ", normal(60_000, 784, 10_000))
-    return [*jobs, Workload(f"{name}Fashion-MNIST p=1", load, 5, 1, target=10)]
