@@ -167,5 +167,5 @@ def _write_report(
         plots["What the model relies on"] = partial(evaluation.draw_importance, result.importance)
     if regions:
         plots["A model on two features"] = partial(boundary.draw, regions)
-    title = f"Predicting {examples.schema.label} in {examples.name} from the nearest neighbours"
+    title = f"Predicting {examples.schema.label} in {Path(examples.name).name} from the nearest neighbours"
     page.write(path, title, notes, view.blocks(result, giveaways, _PAGE_WIDTH), plots)

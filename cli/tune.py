@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 from .command import Refusal
@@ -125,7 +126,7 @@ def tune(
         if picture.wanted:
             canvas.present(picture, plot)
         if report:
-            title = f"Choosing the settings to predict {examples.schema.label} in {examples.name}"
+            title = f"Choosing the settings to predict {examples.schema.label} in {Path(examples.name).name}"
             page.write(
                 report, title, [examples.summary, *examples.notes, *notes], blocks, {"Every setting": plot}
             )

@@ -41,7 +41,7 @@ def draw(predictor: Predictor, answers: Sequence[Answer], figure: Figure) -> Non
     if asked == 1:
         palette.add_key("new point", **STAR, markersize=13)
         votes = f" (votes: {text(describe_vote(answers[0], 4), 70)})" if answers[0].votes else ""
-        title = _prediction(answers[0]) + votes
+        title = f"{text(predictor.schema.label)}: {_prediction(answers[0])}{votes}"
     else:
         for number, (answer, point) in enumerate(zip(answers, view.points, strict=True), 1):
             whole.text(*point, f"   {number}", zorder=6, weight="bold", va="bottom")

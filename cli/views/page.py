@@ -68,7 +68,7 @@ dd { margin: 0; }
 <h1>{{ title }}</h1>
 <h2>The data</h2>
 {% for note in notes %}
-<p>{{ note }}</p>
+<p>{% if not loop.first %}Note: {% endif %}{{ note }}</p>
 {% endfor %}
 <h2>The result</h2>
 {% for block in blocks %}

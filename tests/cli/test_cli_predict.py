@@ -133,7 +133,7 @@ def test_rows_that_cannot_be_classified_keep_their_place(model):
         "",
         "large",
     ]
-    for part in ("Classified 2 of 5 rows", "2 rows left out", "line 6, column 'weight': 'heavy'"):
+    for part in ("Classified 2 of 5 rows", "2 rows got no prediction", "line 6, column 'weight': 'heavy'"):
         assert part in result.err
 
 

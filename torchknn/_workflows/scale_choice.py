@@ -10,7 +10,7 @@ from .fingerprints import sample_of
 from .matrices import Matrix, as_array, is_sparse
 from .settings import new_model
 
-_FEWEST_ROWS = 1000  # enough to see a gain of about two points
+_FEWEST_ROWS = 990  # enough to see a gain of about two points, and just short of a large job
 _MOST_ROWS = 3000
 _MOST_CELLS = 1 << 18
 _LARGE_JOB = 1_000_000  # pairs of a row and a query
@@ -54,6 +54,12 @@ def gain_by_scaling(
         return None
     compared = {name: options[name] for name in _COMPARED if name in options}
     compared["k"] = min(options.get("k", 5), _MOST_NEIGHBORS, len(rows) - 1)
+    if compared.get("p") not in (
+        None,
+        1,
+        math.inf,
+    ):  # Other powers are far slower, and need a scale as 2 does.
+        compared["p"] = 2
     compared["unscaled"] = np.flatnonzero(one_hot).tolist()
     compared["engine"] = "auto" if compiles or len(rows) ** 2 < _LARGE_JOB else "torch-screen"
     guesses = [
