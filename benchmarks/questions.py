@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from . import workloads
+from . import graph_data, workloads
 from .comparing import Comparison, Search, Side, compare, knn, peers
 
 
@@ -27,11 +27,8 @@ def cube() -> Search:
 
 
 def fashion_axes() -> Search:
-    """Fashion-MNIST on its first 50 principal axes."""
-    data = workloads.fashion()
-    images = np.concatenate([data.rows, data.queries])
-    images -= images.mean(0)
-    points = images @ np.linalg.eigh(images[::7].T @ images[::7])[1][:, :-51:-1].copy()
+    """Fashion-MNIST on its first 50 principal axes, and a radius that finds about 90 rows."""
+    points = graph_data.principal_coordinates(70_000)
     near = np.concatenate([np.linalg.norm(points - point, axis=1) for point in points[::700]])
     return Search(points, points[::7].copy(), radius=float(np.partition(near, 9000)[9000]) + 1e-3)
 

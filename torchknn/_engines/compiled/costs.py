@@ -9,7 +9,7 @@ BETWEEN_PAUSES = 5e7
 """How long a kernel runs before it returns to Python, where Ctrl-C can stop it."""
 WORTH_A_THREAD = 1e5
 """Less work is done sooner than another thread wakes up."""
-TREE_STEP = 2.2
+TREE_STEP = 1.8
 """One column of a node or a leaf that a walk of the tree visits. The visit itself is worth 8."""
 SCAN_STEP = 0.016
 """One column of a pair that the scan bounds."""

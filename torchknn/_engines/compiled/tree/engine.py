@@ -26,6 +26,7 @@ from .morton import Grid
 from .walk import Scratch, walk
 
 _SORTED_FROM = 256
+_WORTH_A_SECOND_TRY = 256
 _SAMPLES = 256, 2048
 
 
@@ -61,7 +62,7 @@ class TreeEngine:
     def try_out(self, queries: Tensor, request: Request, rival: float) -> float:
         for size in (2, 16):
             cost = self.cost_of(queries[:: math.ceil(len(queries) / size)].contiguous(), request)
-            if cost > 4 * rival:
+            if cost > 4 * rival or (cost > rival and len(queries) < _WORTH_A_SECOND_TRY):
                 break
         return cost
 
