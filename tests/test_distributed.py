@@ -3,14 +3,18 @@
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
+from unittest import mock
 
+import naive_vote
 import numpy as np
 import oracle
 import pytest
 import torch
 import torch.distributed as dist
+from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
-from torchknn import KNNClassifier, NeighborIndex, distributed, knn
+from torchknn import KNNClassifier, NeighborIndex, distributed, knn, load
+from torchknn._models import tied_rows
 from torchknn.distributed import ShardedClassifier, ShardedIndex
 
 
@@ -103,6 +107,39 @@ def check_votes(rank):
         assert model.classes_.tolist() == ["a", "m", "z"]
 
 
+def check_shared_ties_and_edits(rank, folder):
+    random = np.random.default_rng(0)
+    rows, queries = naive_vote.grid(300), naive_vote.grid(600, side=11, seed=1) / 2
+    own, more = (slice(*edges[rank : rank + 2]) for edges in ([0, 150, 150, 200], [200, 201, 260, 300]))
+    weights, gone = random.random(300) * (np.arange(300) > 9), np.r_[5:70, 299]
+    abstaining = {"max_distance": 1.25, "outlier_label": -1, "tie_break": "nearest", "engine": "tree"}
+    for classes, weighted, options in (
+        (3, False, {"k": 5}),
+        (100, False, {"k": 3, "ties": "first", "scale": "minmax", "unscaled": [0]}),
+        (100, True, {"k": 8, "weights": "distance", "class_weight": "balanced", **abstaining}),
+    ):
+        labels = random.integers(classes, size=300)
+        whole, model = KNNClassifier(**options), ShardedClassifier(**options)
+        for each, first, then in ((whole, slice(200), slice(200, 300)), (model, own, more)):
+            each.fit(rows[first], labels[first], weights[first] if weighted else None)
+            each.partial_fit(rows[then], labels[then], weights[then] if weighted else None).remove(gone)
+        model.save(folder)
+        for each in (model, distributed.load(folder)):
+            assert same(each.explain(queries), whole.explain(queries)) and each.n_samples_fit_ == 234
+            assert same(each.votes(queries[:9]), whole.votes(queries[:9]))
+            assert torch.equal(each.predict(queries), whole.predict(queries))
+    with mock.patch.object(tied_rows, "MOST_ENTRIES", 40):
+        assert torch.equal(model(queries[:8]), whole(queries[:8]))
+    with pytest.raises(ValueError, match="one rank's shard"):
+        load(f"{folder}/shard-0-of-3.safetensors")
+
+
+def check_a_samplers_padding(rank):
+    samples = TensorDataset(torch.tensor([[0.0], [1.0], [1.5], [50.0]]), torch.tensor([0, 1, 1, 2]))
+    model = ShardedClassifier(3).fit(DataLoader(samples, sampler=DistributedSampler(samples, shuffle=False)))
+    assert model.predict([0.0]) == 1 and model.n_samples_fit_ == 4
+
+
 def check_mistakes(rank):
     rows, labels = np.eye(4), [0, 1, 0, 1]
     spoilt = rows * (np.nan if rank == 1 else 1)
@@ -118,6 +155,12 @@ def check_mistakes(rank):
         (lambda: index.search(rows, 1, engine="ball" if rank == 2 else None), "engine must be"),
         (lambda: ShardedClassifier().fit(rows, labels[rank:]), "y must have one label"),
         (lambda: ShardedClassifier().fit(rows, list("abab") if rank else labels), "all numbers or all text"),
+        (lambda: model.partial_fit(spoilt, labels), "X has NaN"),
+        (lambda: model.remove([12]), "ids has 12, which no row has"),
+        (
+            lambda: ShardedClassifier(ties=("first", "share")[rank > 0]).fit(rows, labels)(rows),
+            "ties must be",
+        ),
         (lambda: model.predict(spoilt), "X has NaN"),
         (lambda: model.predict(rows if rank else None), "no leave-one-out"),
         (lambda: model.score(rows, labels if rank else None), "y must"),
@@ -130,9 +173,10 @@ def check_mistakes(rank):
 
 def check_on_every_rank(store, rank):
     dist.init_process_group("gloo", f"file://{store}", timedelta(seconds=60), 3, rank)
-    for check in (check_searches, check_votes, check_mistakes):
+    for check in (check_searches, check_votes, check_a_samplers_padding, check_mistakes):
         check(rank)
     check_questions_and_edits(rank, f"{store}-shards")
+    check_shared_ties_and_edits(rank, f"{store}-model")
     pair = dist.new_group([0, 2])
     if rank != 1:
         assert ShardedIndex([[rank]], pair).search([[2]], 2).indices.tolist() == [[1, 0]]

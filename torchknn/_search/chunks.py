@@ -70,8 +70,6 @@ class Chunk(NamedTuple):
             lists, ties = finding.result
             assert ties is not None
             counts = ties.counts if self.sources is None else take(ties.counts, self.sources)
-            if not every_list and not bool(counts.any()):
-                return
             sources = (
                 torch.arange(len(counts), device=counts.device) if self.sources is None else self.sources
             )
@@ -79,6 +77,8 @@ class Chunk(NamedTuple):
             last = take(lists.keys[:, -1], sources)
             beyond = (counts > 0) & (last == keys) & (keys != EMPTY_SLOT)
             owners = beyond.nonzero()[:, 0]
+            if not every_list and not len(owners):
+                return
             for tied in finding.plan.tied_rows(finding.queries, ties, take(sources, owners), owners):
                 yield from self._without_own(tied)
             if every_list:

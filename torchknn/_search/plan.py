@@ -88,8 +88,8 @@ class Plan(NamedTuple):
     def tied_rows(self, queries: Tensor, ties: Ties, which: Tensor, owners: Tensor) -> Iterator[TiedRows]:
         """The `ties` of the queries `which`, for the lists `owners`. Any that did not fit are sought."""
         counts, width = take(ties.counts, which), ties.rows.shape[1]
-        overflowed = (counts > width).nonzero()[:, 0]
-        pairs, places = entries(counts.masked_fill(counts > width, 0) if len(overflowed) else counts)
+        most, total = torch.stack([counts.max(), counts.sum()]).tolist() if len(counts) else (0, 0)
+        pairs, places = entries(counts, total) if most <= width else entries(counts * (counts <= width))
         if len(pairs):
             rows = take(ties.rows.flatten(), take(which * width, pairs).add_(places)).long()
             if ties.copies is None:
@@ -97,8 +97,8 @@ class Plan(NamedTuple):
             else:
                 groups = take(ties.copies.group, rows).long()
                 yield TiedRows(take(owners, pairs), groups, ties.copies, self.part.numbers)
-        if len(overflowed):
-            room = min(max(8 * width, int(counts.max())), self.part.count)
+        if most > width:
+            overflowed, room = (counts > width).nonzero()[:, 0], min(max(8 * width, most), self.part.count)
             for some in overflowed.split(self._step(self.request.k + room)):
                 again, asked = self._for(some, tie_room=room), take(queries, which[some])
                 more = again.search(asked).ties
