@@ -50,7 +50,7 @@ class Engines:
     def __init__(self, rows: Any, translation: Translation, device: Any) -> None:
         self.metric, self._coordinates, self._squared = translation
         references = References.of(self._points(rows), self.metric, device, copy=False, name="X")
-        self._searcher = references.rows.searcher(self.metric)
+        self._rows, self._searcher = rows, references.rows.searcher(self.metric)
 
     def nearest(self, queries: Any, k: int, engine: str) -> Iterator[Chunk]:
         for chunk in self._searcher.search(self._asked(queries), Request(k), SearchOptions(engine)):
@@ -63,7 +63,10 @@ class Engines:
         )
 
     def _asked(self, queries: Any) -> Tensor | Own:
-        return Own() if queries is None else as_rows("X", self._points(queries))
+        """Queries that equal the rows, as in `fit_transform`, become the rows: such a search is quicker."""
+        if queries is None:
+            return Own()
+        return self._searcher.rows if _equal(queries, self._rows) else as_rows("X", self._points(queries))
 
     def _points(self, points: Any) -> Any:
         if points.dtype.kind in "iu" and points.dtype.itemsize == 8:  # scikit-learn accepts any rounding
@@ -137,6 +140,12 @@ class Graph:
         owners = np.repeat(np.arange(graph.shape[0]), np.diff(graph.indptr))
         rows, distances = graph.indices.astype(np.int64), graph.data.astype(np.float64)
         return _ranked(graph.shape[0], owners, rows, distances, k)
+
+
+def _equal(queries: Any, rows: Any) -> bool:
+    if queries.shape != rows.shape or issparse(queries) or issparse(rows):
+        return False
+    return np.array_equal(queries[-1], rows[-1]) and np.array_equal(queries, rows)
 
 
 def _dense(points: Any) -> np.ndarray:
