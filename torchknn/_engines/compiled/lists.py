@@ -21,15 +21,12 @@ from .codegen.jit import aligned, inline, outlined
 from .codegen.simd import Memory, Value, Variable, choose, constant, loop, when, while_
 from .copies import each_copy, is_allowed
 from .measure import PLACES, measure, measure_places
-from .sorting import Entries, behind, merge, sort, spare_size
+from .sorting import BLOCK, Entries, behind, insert, merge, sort, spare_size
 
 FOUND_WORDS = 3
 """A radius search keeps no list. It appends to `found`: a key, a distance, and `query << 32 | row`."""
 NOTHING = np.empty(0, np.int64)
 
-_WIDTH = 8
-_ALWAYS_SHIFTED = 3 * _WIDTH
-"""Passing over so few entries is quicker than a mispredicted branch that would stop early."""
 _FILLED, _USED, _BAR_KEY, _BAR_ROW, _LEFT_OUT = range(5)
 """A list's header: its sorted entries; those and the waiting ones; what a newcomer must outrank; and the
 least key that has lost or been refused a place."""
@@ -74,25 +71,25 @@ def list_bytes(k: int, batch: int, tie_room: int) -> int:
 def _sizes(k: int, batch: int, tie_room: int) -> tuple[int, int, int]:
     """The most entries that wait, and `Lists.stride` and `size`."""
     most = max(batch, k // 4) if batch else 0
-    stride = _WIDTH * (1 + math.ceil((k + most) / _WIDTH))
+    stride = BLOCK * (1 + math.ceil((k + most) / BLOCK))
     log = ties.log_size(stride, tie_room) if tie_room else 0
-    return most, stride, _WIDTH + 3 * stride + _WIDTH * math.ceil(log / _WIDTH)
+    return most, stride, BLOCK + 3 * stride + BLOCK * math.ceil(log / BLOCK)
 
 
 def _parts(lists: Any, slot: Value) -> tuple[Memory, Entries, Memory]:
     """A list's header, its entries, which follow a block that outranks everything, and its log."""
     header = lists.data + slot * lists.size
-    return header, Entries.within(header + 2 * _WIDTH, lists.stride), header + (lists.stride * 3 + _WIDTH)
+    return header, Entries.within(header + 2 * BLOCK, lists.stride), header + (lists.stride * 3 + BLOCK)
 
 
 @inline()
 def clear(lists: Any, slot: Value) -> None:
     """Empty a list."""
     header, entries, log = _parts(lists, slot)
-    header[0] = constant([0, 0, 0, EMPTY_SLOT, EMPTY_SLOT, 0, 0, 0], torch.int64, _WIDTH)
-    header[_BAR_KEY], entries.keys[-_WIDTH] = lists.last_key, constant(-EMPTY_SLOT, torch.int64, _WIDTH)
-    with loop(0, lists.k.where(lists.batch == 0, 0), _WIDTH) as block:
-        entries.put(block, _empty(_WIDTH))
+    header[0] = constant([0, 0, 0, EMPTY_SLOT, EMPTY_SLOT, 0, 0, 0], torch.int64, BLOCK)
+    header[_BAR_KEY], entries.keys[-BLOCK] = lists.last_key, constant(-EMPTY_SLOT, torch.int64, BLOCK)
+    with loop(0, lists.k.where(lists.batch == 0, 0), BLOCK) as block:
+        entries.put(block, _empty(BLOCK))
     with when(lists.tie_room > 0):
         ties.clear(log)
 
@@ -111,17 +108,17 @@ def trim(lists: Any, slot: Value, distance: Value) -> None:
     header, entries, _ = _parts(lists, slot)
 
     def last_block() -> Value:
-        return (header[_FILLED] - 1).maximum(0) & -_WIDTH
+        return (header[_FILLED] - 1).maximum(0) & -BLOCK
 
     def is_beyond() -> Value:
         beyond = entries.distances.view(torch.float64)[last_block()] > distance
-        return beyond & (header[_FILLED] > _WIDTH) & (header[_USED] == header[_FILLED])
+        return beyond & (header[_FILLED] > BLOCK) & (header[_USED] == header[_FILLED])
 
     with while_(is_beyond):
         block = last_block()
         header[_BAR_KEY], header[_BAR_ROW], _ = entries.get(block)
         header[_FILLED] = header[_USED] = block
-        entries.put(block, _empty(_WIDTH))
+        entries.put(block, _empty(BLOCK))
 
 
 @inline(types.int64)
@@ -259,24 +256,9 @@ def _admit(
 
 
 def _insert(header: Memory, entries: Entries, k: Value, entry: tuple[Value, ...]) -> None:
-    """Move each entry that ranks behind the new one up a place, a block at a time from the end."""
     header[_LEFT_OUT] = header[_LEFT_OUT].minimum(entries.keys[k - 1])
     header[_FILLED] = header[_USED] = filled = (header[_FILLED] + 1).minimum(k)
-    block = Variable((filled.maximum(k.minimum(_ALWAYS_SHIFTED)) - 1) & -_WIDTH)
-    going = Variable(constant(1, torch.bool))
-    with while_(lambda: going.value):
-        current = entries.get(block.value, _WIDTH)
-        earlier = tuple(
-            before.pick(range(_WIDTH - 1, 2 * _WIDTH - 1), own)
-            for before, own in zip(entries.get(block.value - _WIDTH, _WIDTH), current, strict=True)
-        )
-        moves, follows = behind(current, entry), behind(earlier, entry)
-        # Nested the other way, LLVM makes masked stores, which stall the next load.
-        shifted = (earlier[part].where(follows, entry[part].where(moves, current[part])) for part in range(3))
-        entries.put(block.value, tuple(shifted))
-        more = (block.value < _ALWAYS_SHIFTED) | ((follows.bitmask() & 1) != 0)
-        block.value = block.value - _WIDTH
-        going.value = more & (block.value >= 0)
+    insert(entries, filled, k, entry)
     with when(filled == k):
         header[_BAR_KEY], header[_BAR_ROW], _ = entries.get(k - 1)
 

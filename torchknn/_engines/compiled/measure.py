@@ -27,6 +27,10 @@ from torchknn._engines.compiled.codegen.simd import (
 from torchknn._util.threads import parallel_for
 
 _NO_SCALES = np.empty(0)
+_BFLOAT16 = 1
+_FORMS = {torch.float64: 0, torch.float32: 0, torch.float16: 0, torch.bfloat16: _BFLOAT16}
+_FORMS |= {torch.uint8: 0xFF, torch.int8: -1, torch.uint16: 0xFFFF, torch.int16: -1}
+"""What tells dtypes of one size apart. For whole numbers, it is the bits to keep once they are widened."""
 _FEW = 4
 PLACES = 16
 """How many places `measure_places` takes at a time."""
@@ -43,15 +47,15 @@ class Rows(NamedTuple):
     data: np.ndarray  # the rows' bytes
     columns: int
     itemsize: int
-    flavor: bool  # int8 rather than uint8, or bfloat16 rather than float16
+    form: int  # see `_FORMS`
     cosine: bool
     scales: np.ndarray
 
     @staticmethod
     def of(rows: Tensor, metric: Metric) -> "Rows":
-        array, flavor = as_array(rows), rows.dtype in (torch.int8, torch.bfloat16)
+        array, form = as_array(rows), _FORMS[rows.dtype]
         count, columns = array.shape
-        plain = Rows(array.ravel().view(np.uint8), columns, array.itemsize, flavor, False, _NO_SCALES)
+        plain = Rows(array.ravel().view(np.uint8), columns, array.itemsize, form, False, _NO_SCALES)
         if not metric.unit_length:
             return plain
         scales = np.empty(count)
@@ -82,20 +86,20 @@ def reader(rows: Any, row: Value) -> Callable[[Any, int, Value | None], Value]:
         def stored(dtype: torch.dtype) -> Value:
             return start.view(dtype).load(column, lanes, count)
 
-        def from_bytes() -> Value:
-            sign = rows.flavor.to(torch.int32) << 7
-            return ((stored(torch.uint8).to(torch.int32) ^ sign) - sign).to(torch.float64)
+        def whole(dtype: torch.dtype) -> Callable[[], Value]:
+            return lambda: (stored(dtype).to(torch.int32) & rows.form.to(torch.int32)).to(torch.float64)
 
         def from_halves() -> Value:
             bits = stored(torch.int16)
             brain = (bits.to(torch.int32) << 16).view(torch.float32)
-            return brain.where(rows.flavor, from_float16(bits)).to(torch.float64)
+            return brain.where(rows.form == _BFLOAT16, from_float16(bits)).to(torch.float64)
 
         return choose(
             (rows.itemsize == 4, lambda: stored(torch.float32).to(torch.float64)),
             (rows.itemsize == 8, lambda: stored(torch.float64)),
-            (rows.itemsize == 1, from_bytes),
-            (None, from_halves),
+            (rows.itemsize == 1, whole(torch.int8)),
+            ((rows.form & -2) == 0, from_halves),
+            (None, whole(torch.int16)),
         )
 
     return read

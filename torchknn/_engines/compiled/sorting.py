@@ -1,4 +1,4 @@
-"""Sorting neighbours by key and row in linear time: a radix sort from the top, then short rank sorts."""
+"""Keeping neighbours in order of key and row. The sort is linear: by radix from the top, then by rank."""
 
 from typing import NamedTuple
 
@@ -17,6 +17,9 @@ from .codegen.simd import (
     while_,
 )
 
+BLOCK = 8
+_ALWAYS_SHIFTED = 3 * BLOCK
+"""Passing over so few entries is quicker than a mispredicted branch that would stop early."""
 _RUN = REGISTER_BYTES // 4
 """Neighbouring buckets are ranked together, up to this many entries: two registers of keys."""
 _RANKED = 4 * _RUN
@@ -60,6 +63,28 @@ def spare_size(count: int) -> int:
 def sort(entries: Entries, count: Value, spare: Memory) -> None:
     """Sort entries whose rows differ."""
     _sort(*entries, count, spare)
+
+
+def insert(entries: Entries, filled: Value, places: Value, entry: tuple[Value, ...]) -> None:
+    """Move each entry that ranks behind the new one up a place, a block at a time from the end.
+
+    `filled` counts the new one. The other `places` are empty, and entry -1 must outrank all.
+    """
+    block = Variable((filled.maximum(places.minimum(_ALWAYS_SHIFTED)) - 1) & -BLOCK)
+    going = Variable(constant(1, torch.bool))
+    with while_(lambda: going.value):
+        current = entries.get(block.value, BLOCK)
+        earlier = tuple(
+            before.pick(range(BLOCK - 1, 2 * BLOCK - 1), own)
+            for before, own in zip(entries.get(block.value - BLOCK, BLOCK), current, strict=True)
+        )
+        moves, follows = behind(current, entry), behind(earlier, entry)
+        # Nested the other way, LLVM makes masked stores, which stall the next load.
+        shifted = (earlier[part].where(follows, entry[part].where(moves, current[part])) for part in range(3))
+        entries.put(block.value, tuple(shifted))
+        more = (block.value < _ALWAYS_SHIFTED) | ((follows.bitmask() & 1) != 0)
+        block.value = block.value - BLOCK
+        going.value = more & (block.value >= 0)
 
 
 def merge(entries: Entries, first: Value, count: Value, spare: Memory) -> None:

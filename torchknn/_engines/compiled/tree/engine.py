@@ -38,7 +38,7 @@ _POOL = Pool(_working_arrays)
 
 
 class TreeEngine:
-    """Any metric that follows a norm, on the CPU."""
+    """Any metric that follows a norm, on the CPU. It holds all of a few columns, or the widest of many."""
 
     def __init__(self, rows: Tensor, metric: Metric) -> None:
         self.metric, self.index, norm = metric, Indexed(rows, metric), Norm.of(metric, rows.shape[1])

@@ -4,6 +4,7 @@ The bound: no row in a box is nearer than the box, in any norm. Boxes and leaves
 float64 by the 1-, 2- or infinity-norm, which bound every other p through `Metric.stretch`;
 `Metric.slack` covers the rounding. The k least bounds so far also limit the k-th distance from above,
 so the walk measures nothing: it notes rows, and those within the final limit are measured at its end.
+Where `Norm.leeway` is large that limit is of little use, and rows are measured as they come.
 """
 
 from collections.abc import Callable
