@@ -92,7 +92,7 @@ def one_rank(tmp_path):
 @pytest.mark.parametrize(("module", "text"), list(docstrings()))
 def test_docstring_examples(module, text, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    if module == "torchknn.distributed":
+    if "distributed" in text:
         monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
         request.getfixturevalue("one_rank")
     names = dict(vars(importlib.import_module(module)))
