@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from torchknn._engines.tensor import engine
+from torchknn._engines.tensor import attempts as module
 from torchknn._engines.tensor.triton import trust
 
 sys.path.append(str(Path(__file__).parents[3]))  # for `benchmarks`; last, so as not to hide the install
@@ -13,15 +13,15 @@ sys.path.append(str(Path(__file__).parents[3]))  # for `benchmarks`; last, so as
 @pytest.fixture
 def attempts(monkeypatch):
     """The screen and the number of queries of each attempt from now on; the sweep is called "sweep"."""
-    made, attempt, sweep = [], engine._attempt, engine.sweep
+    made, attempt, sweep = [], module._attempt, module.sweep
 
     def attempted(screen, finish, queries, ask):
         made.append((type(screen).__name__, len(queries.rows)))
         return attempt(screen, finish, queries, ask)
 
-    monkeypatch.setattr(engine, "_attempt", attempted)
-    monkeypatch.setattr(engine, "sweep", lambda *a: made.append(("sweep", len(a[2].rows))) or sweep(*a))
-    monkeypatch.setattr(engine, "_measures_all", lambda queries, seen, width: seen <= width)
+    monkeypatch.setattr(module, "_attempt", attempted)
+    monkeypatch.setattr(module, "sweep", lambda *a: made.append(("sweep", len(a[2].rows))) or sweep(*a))
+    monkeypatch.setattr(module, "_measures_all", lambda queries, seen, width: seen <= width)
     return made
 
 

@@ -16,9 +16,9 @@ from torchknn._engines.tensor.bounds import products
 from torchknn._engines.tensor.candidates import Ask, reach
 from torchknn._engines.tensor.direct import Distances
 from torchknn._engines.tensor.finish import Finish
-from torchknn._engines.tensor.screen import SingleDistances
+from torchknn._engines.tensor.screen import FusedDifferences, FusedProducts, SingleDistances, fused_screen
 from torchknn._engines.tensor.tree import Tree
-from torchknn._engines.tensor.triton import screens, trust
+from torchknn._engines.tensor.triton import trust
 from torchknn._engines.tensor.triton.finish import FusedFinish
 from torchknn._util.threads import Once
 
@@ -70,7 +70,7 @@ def unproved(monkeypatch):
 def test_products(monkeypatch, kind):
     monkeypatch.setattr(products, "products", truncating_products)
     for name in ("euclidean", "cosine", "dot"):
-        for screen in (products.HalfProducts, products.DoubleProducts, screens.FusedProducts):
+        for screen in (products.HalfProducts, products.DoubleProducts, FusedProducts):
             check_bounds(screen, kind, Metric.named(name, 2), 37)
 
 
@@ -78,7 +78,7 @@ def test_products(monkeypatch, kind):
 @pytest.mark.parametrize("kind", oracle.HARD)
 def test_differences(kind):
     for p in (0.3, 1, 1.5, 2, 8, 17, math.inf):
-        for screen in (Distances, SingleDistances, Tree, screens.FusedDifferences):
+        for screen in (Distances, SingleDistances, Tree, FusedDifferences):
             check_bounds(screen, kind, Metric.named("minkowski", p), 3)
 
 
@@ -92,7 +92,7 @@ def test_the_proofs_raise_no_false_alarm(dtype, columns):
         points = Points.of(rows, metric)
         for spans in (None, whole):
             ask, queries = Ask(Request(2, spans=spans), 20, 1, 1 << 20), points.take(slice(3))
-            if screen := screens.fused_screen(metric, ask, columns):
+            if screen := fused_screen(metric, ask, columns):
                 candidates = screen(points, metric).candidates(queries, ask)
                 found = FusedFinish(points, metric).of_candidates(queries, candidates, ask)
                 assert torch.equal(found.keys, Finish(points, metric).of_all(queries, ask).keys)

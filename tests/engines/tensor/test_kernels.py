@@ -160,7 +160,7 @@ def flip_a_last_bit(arguments):
 
 
 def fail_to_compile(arguments):
-    trust.launch.__wrapped__("bound_kernels.encode", 1, arguments["codes"].device, no_such_argument=1)
+    trust.launch.__wrapped__("coding_kernels.encode", 1, arguments["codes"].device, no_such_argument=1)
 
 
 FAULTS = {

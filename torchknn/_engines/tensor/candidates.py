@@ -1,7 +1,7 @@
 """What a screen hands to the finish: a fixed list of rows for each query, and a bound on all the others."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -89,4 +89,4 @@ def in_blocks(work: Callable[[Points, Ask], Parts], queries: Points, ask: Ask, s
     blocks = (slice(start, min(start + max(step, 1), count)) for start in range(0, count, max(step, 1)))
     parts = [work(queries.take(block), ask.part(block)) for block in blocks]
     joined = (None if column[0] is None else torch.cat(column) for column in zip(*parts, strict=True))
-    return type(parts[0])(*joined)
+    return cast(Parts, cast(Any, parts[0])._make(joined))

@@ -1,9 +1,4 @@
-"""What every tensor engine does with its screens.
-
-The first screen gives each query k candidates and 16 or more to spare, the finish measures them, and the
-host waits once to learn which lists that proved. The others get longer lists, then sharper screens, and
-last the sweep.
-"""
+"""What the tensor engines share: what they build, and the order in which a search tries their screens."""
 
 import logging
 import weakref
@@ -11,7 +6,6 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from torchknn._core.metric import Metric, Points
@@ -19,16 +13,15 @@ from torchknn._engines.interface import Request, Result
 from torchknn._engines.sampling import has_many_copies
 from torchknn._util.devices import working_bytes
 
-from .bounds.tables import TableScreen
-from .candidates import Ask, Screen, in_blocks
+from .attempts import Attempts, BrokenBound
+from .candidates import Ask, Screen
 from .copies import Distinct
-from .finish import Finish, Finished, Status
+from .finish import Finish
 from .streams import Shared
-from .sweep import sweep
 from .triton.finish import FusedFinish, fused_points
 from .triton.trust import TRITON, KernelFailure
 
-_CANDIDATE_BYTES = 32
+_NARROW = 16
 
 
 class Index:
@@ -56,6 +49,8 @@ class TensorEngine:
         self.rows, self.metric = rows, metric
         self._shared = Shared(rows.device)
         self._broken: set[type] = set()
+        # Merging wide rows costs more than a search, so that waits until a screen has left lists unproved.
+        self._suspects_copies = rows.shape[1] <= _NARROW
 
     def screens(self, index: Index, ask: Ask, kernels: bool) -> Iterator[Screen]:
         """The screens to try, cheapest first. The last is a `TableScreen` in float64."""
@@ -73,78 +68,41 @@ class TensorEngine:
                     return self._search(queries, request, True)
                 except KernelFailure as failure:
                     TRITON.give_up(queries.device, failure)
+                    self._shared.clear()
             return self._search(queries, request, False)
 
     def _search(self, queries: Tensor, request: Request, kernels: bool) -> Result:
-        merging = self.merges_copies and request.allowed is None and request.spans is None
-        merging = merging and self._shared.get("copies", lambda: has_many_copies(self.rows))
-        index = self._shared.get(
-            merging, lambda: Index(self.rows, self.metric, merging, kernels, self._shared)
-        )
+        mergeable = self.merges_copies and request.allowed is None and request.spans is None
+        merging = mergeable and self._suspects_copies and self._has_copies()
+        build = partial(Index, self.rows, self.metric, merging, kernels, self._shared)
+        index = self._shared.get(merging, build)
         k, budget = min(request.k, index.points.rows.shape[0]), working_bytes(queries.device)
         width = k + max(request.tie_room + 8, 16 + min(k // 2, max(16, k // 8)))
         ask = Ask(request if k == request.k else request._replace(k=k), width, 1, budget)
-        points = (fused_points if kernels else Points.of)(queries, self.metric)
-        found = self._lists(index, points, ask, kernels)
+        fused = kernels and FusedFinish.measures(self.metric)
+        finish = (FusedFinish if fused else Finish)(index.points, self.metric)
+        attempts = Attempts(finish, (fused_points if kernels else Points.of)(queries, self.metric), ask)
+        found = None
+        for screen in () if attempts.needless else self.screens(index, ask, kernels):
+            if type(screen) in self._broken:
+                continue
+            try:
+                found = attempts.with_screen(screen)
+            except BrokenBound as broken:
+                self._distrust(screen, str(broken), kernels)
+            if found is not None:
+                break
+            if mergeable and not merging and self._has_copies():
+                self._suspects_copies = True
+                return self._search(queries, request, kernels)
+        found = found or attempts.last_resort()
         return found.result if index.distinct is None else index.distinct.spread(found, request.k, budget)
 
-    def _lists(self, index: Index, queries: Points, ask: Ask, kernels: bool) -> Finished:
-        finish = (FusedFinish if kernels and FusedFinish.measures(self.metric) else Finish)(
-            index.points, self.metric
-        )
-        seen, found, left = ask.seen(index.points), None, None
-        if _measures_all(queries.rows, seen, ask.width):
-            return in_blocks(finish.of_all, queries, ask, ask.budget // (_CANDIDATE_BYTES * seen))
-        for screen in self.screens(index, ask, kernels):
-            for effort in () if type(screen) in self._broken else screen.efforts:
-                attempt = ask._replace(width=ask.width * effort, effort=effort)
-                if effort > 1 and (attempt.width >= seen or attempt.width * _CANDIDATE_BYTES > ask.budget):
-                    break
-                step = ask.budget // (_CANDIDATE_BYTES * attempt.width + 8 * finish.columns)
-                more = in_blocks(partial(_attempt, screen, finish), queries, attempt, step)
-                assert more.status is not None
-                status = more.status.cpu().numpy()  # the one wait
-                worst = status.max()
-                if worst == Status.BROKEN:
-                    self._distrust(screen, kernels)
-                    break
-                found = more if found is None or left is None else _with(found, left, more)
-                if worst == Status.PROVED:
-                    return found
-                unproved = torch.from_numpy(status.nonzero()[0]).to(queries.rows.device, non_blocking=True)
-                queries, ask = queries.take(unproved), ask.part(unproved)
-                left = unproved if left is None else left[unproved]
-        assert isinstance(screen, TableScreen) and found is not None and left is not None
-        return _with(found, left, sweep(screen, finish, queries, ask, found.distances[left, -1:]))
+    def _has_copies(self) -> bool:
+        return bool(self._shared.get("copies", lambda: has_many_copies(self.rows)))
 
-    def _distrust(self, screen: Screen, kernels: bool) -> None:
-        """Give up a screen whose bound exceeded a measured distance."""
-        cause = f"a bound of {type(screen).__name__} exceeded the distance that was measured"
+    def _distrust(self, screen: Screen, cause: str, kernels: bool) -> None:
         if kernels:
             raise KernelFailure(cause)
-        if isinstance(screen, TableScreen) and screen.efforts == (1,):
-            raise RuntimeError(f"{cause} on {self.rows.device}; were the rows changed during the search?")
         self._broken.add(type(screen))
-        logging.getLogger("torchknn").warning(
-            "On %s, %s, so a slower screen will search.", self.rows.device, cause
-        )
-
-
-def _measures_all(queries: Tensor, seen: int, width: int) -> bool:
-    """Whether measuring every pair costs less than a screen and its proof."""
-    count, columns = queries.shape
-    if queries.is_cpu:
-        return seen <= width or count * seen * (columns + 4) <= 40_000 + 1000 * count
-    return seen <= width or (count * seen * (columns + 16) <= 4_000_000 and seen <= 4096)
-
-
-def _attempt(screen: Screen, finish: Finish, queries: Points, ask: Ask) -> Finished:
-    return finish.of_candidates(queries, screen.candidates(queries, ask), ask)
-
-
-def _with(found: Finished, queries: Tensor, more: Finished) -> Finished:
-    """`found`, with the lists of some of its queries replaced."""
-    for whole, part in zip(found[:-1], more[:-1], strict=True):
-        if whole is not None and part is not None:
-            whole.index_copy_(0, queries, part)
-    return found
+        logging.getLogger("torchknn").warning("On %s, %s; a slower way will search.", self.rows.device, cause)

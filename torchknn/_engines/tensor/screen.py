@@ -14,14 +14,16 @@ from .candidates import Ask, Screen
 from .declarations import kernels_save
 from .direct import Distances
 from .engine import Index, TensorEngine
-from .triton.screens import fused_screen
+from .triton.differences import FusedDifferences, FusedSpans
+from .triton.products import FusedProducts
+from .triton.screen import FusedScreen
 from .triton.trust import TRITON, unavailable
 
 
 class SingleDistances(Distances):
     """`torch.cdist` in float32, if that holds the values."""
 
-    efforts = (1, 8)
+    efforts: tuple[int, ...] = (1, 8)
 
     def prepare(self, queries: Points) -> Tensor:
         return differences.coordinates(queries, self.metric)
@@ -36,17 +38,16 @@ class TorchScreenEngine(TensorEngine):
     def screens(self, index: Index, ask: Ask, kernels: bool) -> Iterator[Screen]:
         points, metric, whole = index.points, self.metric, ask.request.spans is None
         multiplies = metric.p == 2 and may_multiply(points.rows.device)
+        few = metric.dimensions(points.rows.shape[1]) <= 4
+        in_float64 = DoubleProducts if not metric.follows_norm or (multiplies and not few) else Distances
         if kernels and (fused := fused_screen(metric, ask, points.rows.shape[1])):
             index.forget(HalfProducts)
             yield index.screen(fused)
         elif multiplies and whole:
             yield index.screen(HalfProducts)
-        elif not multiplies and metric.follows_norm and differences.holds_in_float32(points):
+        elif in_float64 is Distances and differences.holds_in_float32(points):
             yield SingleDistances(points, metric)
-        few = metric.dimensions(points.rows.shape[1]) <= 4
-        yield (DoubleProducts if not metric.follows_norm or (multiplies and not few) else Distances)(
-            points, metric
-        )
+        yield in_float64(points, metric)
 
 
 class CudaScreenEngine(TorchScreenEngine):
@@ -69,3 +70,12 @@ class TritonEngine(TorchScreenEngine):
 
     def uses_kernels(self, queries: Tensor, request: Request) -> bool:
         return TRITON.trusted(queries.device)
+
+
+def fused_screen(metric: Metric, ask: Ask, columns: int) -> type[FusedScreen] | None:
+    """The kernels' screen for this search, if there is one."""
+    if metric.p < 1 / 16 or (ask.request.spans is not None and not metric.follows_norm):
+        return None
+    if ask.request.spans is not None:
+        return FusedSpans
+    return FusedProducts if metric.p == 2 and (columns > 8 or not metric.follows_norm) else FusedDifferences

@@ -30,6 +30,9 @@ class Shared:
     def forget(self, key: Hashable) -> None:
         self._made.forget(key)
 
+    def clear(self) -> None:
+        self._made = Once()
+
     def __enter__(self) -> None:
         pass
 

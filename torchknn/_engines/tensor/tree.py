@@ -26,7 +26,7 @@ _MOST_COLUMNS = 12  # with more, boxes rule out nothing
 
 
 class Tree:
-    efforts = (1, 4, 16, 64)
+    efforts: tuple[int, ...] = (1, 4, 16, 64)
 
     def __init__(self, points: Points, metric: Metric) -> None:
         values, self.metric, self.p = differences.coordinates(points, metric), metric, metric.p

@@ -1,4 +1,4 @@
-"""Float16 codes for products, and what their bound allows for. `triton.screens` computes the same.
+"""Float16 codes for products, and what their bound allows for. `triton.products` computes the same.
 
 A point x is framed (`sampling.Frame`) and rounded to a code X, and its error e = |x - X| is computed.
 As (a + b)^2 <= (1 + t) a^2 + (1 + 1/t) b^2 for any t, the triangle inequality gives
@@ -44,7 +44,7 @@ class Coding(NamedTuple):
     def of(points: Points, metric: Metric) -> "Coding":
         rows = points.rows
         signed, epsilon = not metric.follows_norm, (rows.shape[1] + 64) * 2.0**-22
-        centre, gain = Frame.of(rows, metric)
+        centre, gain = frame_of(rows, metric)
         if signed:  # a shift would change the products
             gain = math.ldexp(1.0, -math.frexp(max(1 / gain, float(abs(centre).max())))[1])
             centre = 0 * centre
@@ -87,3 +87,9 @@ class Coding(NamedTuple):
         else:
             framed = (points.coordinates() - self.centre).mul_(self.gain).float()
         return framed.clamp_(-CLAMP, CLAMP)
+
+
+def frame_of(rows: Tensor, metric: Metric, *, centred: bool = True) -> Frame:
+    """`Frame.of`, from fewer rows if they are very wide."""
+    most = max(7, (1 << 20) // rows.shape[1])
+    return Frame.of(rows if most > 127 else rows[:: math.ceil(len(rows) / most)], metric, centred=centred)

@@ -23,7 +23,7 @@ class HalfProducts(TableScreen):
     query's negated code and the digits' place values, one product gives the table, with nothing to add.
     """
 
-    efforts = (1, 8)
+    efforts: tuple[int, ...] = (1, 8)
     terms_per_call = 1 << 31
 
     def __init__(self, points: Points, metric: Metric) -> None:

@@ -148,7 +148,7 @@ def _rank(
         num_warps=max(1, _padded(width) // 64),
         enable_fp_fusion=False,
     )
-    return Finished(*lists, *(ties if ask.request.tie_room else (None, None)), status)
+    return Finished(*lists, *ties, status) if ask.request.tie_room else Finished(*lists, status=status)
 
 
 def _padded(width: int) -> int:

@@ -4,13 +4,15 @@ Users' tensors may be aligned only to their elements, and no size is specialised
 was proved is the one that runs. Every access is masked, and offsets are 64-bit.
 """
 
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import triton
 import triton.language as tl
 
-from torchknn._core import arithmetic, formulas, ranking
+from torchknn._core import arithmetic, formulas
 from torchknn._core.metric import Kind
 
-from .numbers import double, exp2, log2, widened
+from .numbers import EMPTY_SLOT, INFINITY, double, exp2, log2, widened
 
 EUCLIDEAN = tl.constexpr(Kind.EUCLIDEAN.value)
 MANHATTAN = tl.constexpr(Kind.MANHATTAN.value)
@@ -18,11 +20,9 @@ CHEBYSHEV = tl.constexpr(Kind.CHEBYSHEV.value)
 COSINE = tl.constexpr(Kind.COSINE.value)
 GENERAL = tl.constexpr(Kind.GENERAL.value)
 DOT = tl.constexpr(Kind.DOT.value)
-EMPTY_SLOT = tl.constexpr(ranking.EMPTY_SLOT)
 COSINE_FLOOR = tl.constexpr(formulas.COSINE_FLOOR)
 SMALL_SQUARES, LARGE_SQUARES = map(tl.constexpr, formulas.SAFE_SQUARES)
 FOLDS = tl.constexpr(arithmetic.LANES.bit_length() - 1)
-INFINITY = tl.constexpr(float("inf"))
 
 
 @triton.jit

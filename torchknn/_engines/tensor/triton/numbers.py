@@ -1,10 +1,14 @@
 """`_core.arithmetic` for Triton, which cannot call it. The steps and their order are the same."""
 
+# mypy: allow-untyped-defs, allow-incomplete-defs
+
 import triton
 import triton.language as tl
 
-from torchknn._core import arithmetic
+from torchknn._core import arithmetic, ranking
 
+EMPTY_SLOT = tl.constexpr(ranking.EMPTY_SLOT)
+INFINITY = tl.constexpr(float("inf"))
 _LOG_SERIES = tl.constexpr(tuple(arithmetic._LOG_SERIES))
 _EXP_SERIES = tl.constexpr(tuple(arithmetic._EXP_SERIES))
 _LOG_TERMS, _EXP_TERMS = (tl.constexpr(len(series.value)) for series in (_LOG_SERIES, _EXP_SERIES))

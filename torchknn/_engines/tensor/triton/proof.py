@@ -15,7 +15,7 @@ from .fixture import QUERIES, ROWS, fixture
 from .tiling import Tiling
 
 if TYPE_CHECKING:
-    from .screens import FusedScreen
+    from .screen import FusedScreen
 
 
 def screens_right(like: "FusedScreen", asked: Points, tiling: Tiling, spans: bool) -> bool:
