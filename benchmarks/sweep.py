@@ -12,8 +12,9 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from . import measuring
-from .cases import CASES
+from . import cases, measuring, sklearn_cases
+
+CASES = [*cases.CASES, *sklearn_cases.CASES]
 
 
 def time_side(number: int, side: int) -> float:
