@@ -115,7 +115,7 @@ def time_side(
     if (first := measuring.median_seconds(side.run, 0, 1)) > 1:
         return first, right
     spent = 0.0
-    while peer is None and first < 0.02 and spent < _WARMING_SECONDS:
+    while peer is None and first < 0.1 and spent < _WARMING_SECONDS:
         spent += measuring.median_seconds(side.run, 0, 1)
     return measuring.median_seconds(side.run, 0.5), right
 

@@ -92,7 +92,7 @@ def inline(returns: Any = types.void) -> Callable[[Callable[..., Any]], Any]:
         context = signature(typer).parameters["_"]
         typer.__signature__ = own.replace(parameters=[context, *own.parameters.values()])  # type: ignore[attr-defined]
         typer.__name__ = emit.__name__
-        callable_by_kernels = intrinsic(typer)
+        callable_by_kernels: Any = intrinsic(typer)
         callable_by_kernels.emit = emit
         return callable_by_kernels
 

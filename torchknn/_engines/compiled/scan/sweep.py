@@ -171,6 +171,6 @@ def _about_kth(scratch: Any, member: Value, count: Value, k: Value) -> Value:
         with loop(0, groups, len(ranks)) as other:
             for offset, rank in enumerate(ranks):
                 rank.value = (rank.value + 1).where(minima[other + offset] <= own, rank.value)
-        rank = (ranks[0].value + ranks[1].value) + (ranks[2].value + ranks[3].value)
-        kth.value = kth.value.minimum(own.where(rank >= k.to(torch.int32), torch.inf))
+        total = (ranks[0].value + ranks[1].value) + (ranks[2].value + ranks[3].value)
+        kth.value = kth.value.minimum(own.where(total >= k.to(torch.int32), torch.inf))
     return kth.value.fold(Value.minimum)
