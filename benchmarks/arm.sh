@@ -21,7 +21,7 @@ if [ ! -e "$folder/ready" ]; then
     wheels=(python -m pip install -q --no-compile --target "$folder/site" --only-binary=:all:
         --python-version 3.11 --platform manylinux_2_28_aarch64 --platform manylinux2014_aarch64)
     "${wheels[@]}" --no-deps torch==2.6.0
-    "${wheels[@]}" numba filelock psutil sympy typing_extensions
+    "${wheels[@]}" numba filelock psutil safetensors sympy typing_extensions
     touch "$folder/ready"
 fi
 
