@@ -5,9 +5,9 @@ import oracle
 import pytest
 import torch
 
-from torchknn import NeighborIndex, knn, radius
+from torchknn import KNNClassifier, NeighborIndex, knn, radius
 from torchknn._engines.compiled.cells import bounds, cells, engine
-from torchknn._engines.compiled.screen import passes, products
+from torchknn._engines.compiled.screen import passes, products, symmetric
 
 pytestmark = pytest.mark.skipif(not products.HAS_BYTE_DOT, reason="this CPU lacks the instruction")
 both_metrics = pytest.mark.parametrize("metric", [{"p": 2.0}, {"metric": "cosine"}], ids=oracle.metric_id)
@@ -93,3 +93,17 @@ def test_auto_builds_cells_only_where_they_prune(monkeypatch, structured):
     assert built[0] < 6000 and built[1:] == [60_000] * structured
     oracle.check(index.search(rows[:3] + 0.1, 5), rows[:3] + 0.1, rows, 5)
     assert len(built) == 1 + structured
+
+
+@both_metrics
+@pytest.mark.parametrize("name", ["cells", "screen"])
+def test_votes_share_ties_among_the_rows(monkeypatch, many_cells, name, metric):
+    monkeypatch.setattr(symmetric, "pays", lambda *_: True)
+    rows = np.unique(np.random.default_rng(0).integers(4, size=(2500, 7)), axis=0).astype(np.float32)
+    rows[::50] += 0.5
+    labels = np.arange(len(rows)) % 3
+    shared, expected = (
+        KNNClassifier(6, **metric, engine=engine).fit(rows, labels).predict_proba()
+        for engine in (name, "scan")
+    )
+    assert torch.equal(shared, expected) and bool((shared * 6 != (shared * 6).round()).any())

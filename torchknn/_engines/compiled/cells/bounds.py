@@ -47,7 +47,7 @@ class Table(NamedTuple):
     @staticmethod
     def empty(centres: Centres) -> "Table":
         """The table before any row is in it. Until it is `finished`, `floors` has a row for each b."""
-        count, points = centres.count, torch.from_numpy(centres.points())
+        count, points = centres.cells, torch.from_numpy(centres.points())
         squares = points.square().sum(1) * (1 + 2.0**-30)  # the excess covers the cancellation in float64
         widths = np.ones((count, centres.padded), np.float32)
         for first in range(0, count, 256):
@@ -58,7 +58,7 @@ class Table(NamedTuple):
 
     def finished(self, centres: Centres) -> "Table":
         """The table with a row for each a, and with the centres' share of the rounding taken off."""
-        count, floors = centres.count, np.full_like(self.floors, np.inf)
+        count, floors = centres.cells, np.full_like(self.floors, np.inf)
         doubts = (np.square(centres.points()).sum(1) * 2 * _ROUNDING + 2.0**-90).astype(np.float32)
         floors[:, :count] = self.floors[:, :count].T - (doubts[:, None] + doubts)
         return Table(floors, self.widths)
@@ -114,7 +114,7 @@ def find_wanted(
     """
     used = 0
     for first in range(start, len(homes), BAND):
-        if used + BAND * centres.count > len(wanted.cells):
+        if used + BAND * centres.cells > len(wanted.cells):
             return first
         score_band(centres.coding, centres.codes, 0, centres.padded, codes, first, len(homes), scores)
         for slot in range(first, min(first + BAND, len(homes))):

@@ -53,7 +53,7 @@ class Cells:
         """The cell of each row."""
         members, sizes = (
             firsts[homes.argsort(kind="stable")],
-            np.bincount(homes, minlength=self.centres.count),
+            np.bincount(homes, minlength=self.centres.cells),
         )
         self.table = self._table(index, coding, members, sizes)
         padded = (sizes + PANEL - 1) // PANEL * PANEL
@@ -70,7 +70,7 @@ class Cells:
             homes = self.centres.nearest(count, lambda start, stop: work.encode(np.arange(start, stop)))
         else:
             homes = self.homes[first_row : first_row + count]
-        numbers = homes.argsort(kind="stable")
+        numbers, work.room = homes.argsort(kind="stable"), work.short_room
         for guessing in (work.answers.k > 0, False):
             work.share(numbers, partial(self._search_block, work, homes, guessing), _LARGEST_BLOCK)
             numbers = numbers[work.outcomes[numbers] == GUESSED_WRONG]
@@ -79,7 +79,7 @@ class Cells:
         self, work: Pass, homes: np.ndarray, guessing: bool, numbers: np.ndarray
     ) -> Iterator[None]:
         size, homes, codes = len(numbers), homes[numbers], work.encode(numbers)
-        counts = np.bincount(homes, minlength=self.centres.count)
+        counts = np.bincount(homes, minlength=self.centres.cells)
         cells = counts.nonzero()[0]
         ranges = self._ranges(cells, counts.cumsum(), counts)
         guesses = self._guesses(work, codes, ranges, size) if guessing else math.inf
@@ -88,7 +88,7 @@ class Cells:
         yield from work.run(block, lists, at_home, scratch)
         listed, scores = 0, self.centres.scratch()
         while listed < size:
-            wanted = Wanted.empty(self.centres.count, size)
+            wanted = Wanted.empty(self.centres.cells, size)
             listed = find_wanted(self.centres, codes, homes, block.radii, scores, self.table, listed, wanted)
             (ends, slots, gaps), cells = wanted.by_cell(), wanted.counts.nonzero()[0]
             nearest_first = cells[(wanted.gap_sums[cells] / wanted.counts[cells]).argsort()]

@@ -20,7 +20,7 @@ from torchknn._engines.compiled.screen.sweep import relative_squares
 from torchknn._engines.sampling import CLAMP
 from torchknn._util.threads import even_step, parallel_for
 
-from .costs import ROUNDS, SAMPLED_PER_CELL
+from .costs import ROUNDS, sample_size
 
 _CODED_AT_ONCE = 1 << 18
 
@@ -30,7 +30,7 @@ class Centres(NamedTuple):
 
     coding: Coding
     codes: Codes
-    count: int
+    cells: int
     padded: int
 
     @staticmethod
@@ -46,7 +46,7 @@ class Centres(NamedTuple):
         """Their exact coordinates."""
         panels = self.codes.words.view(np.uint8).reshape(-1, self.coding.words, PANEL, 4)
         signed = (panels.transpose(0, 2, 1, 3).reshape(self.padded, -1) - np.uint8(ROW_BIAS)).view(np.int8)
-        return (signed * self.codes.term(SCALE).reshape(-1, 1).astype(np.float64))[: self.count]
+        return (signed * self.codes.term(SCALE).reshape(-1, 1).astype(np.float64))[: self.cells]
 
     def scratch(self) -> np.ndarray:
         """Room for `score_band`."""
@@ -65,7 +65,7 @@ class Centres(NamedTuple):
 
 def learn(coding: Coding, rows: Rows, which: np.ndarray, count: int) -> Centres:
     """`count` centres for the rows `which`, numbered so that neighbours mostly follow one another."""
-    size = min(len(which), count * SAMPLED_PER_CELL)
+    size = sample_size(len(which), count)
     codes = encode_queries(
         coding, rows, np.random.default_rng(0).choice(which, size, replace=False), shared=True
     )

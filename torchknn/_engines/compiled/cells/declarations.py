@@ -11,11 +11,11 @@ _BEST_SHARE = 0.05
 
 
 def _cost(job: Job) -> Cost | None:
-    """The engine builds on its first search, so `build` is what its trial takes."""
+    """The engine builds on its first search. `build` is its trial, counted twice as it has one thread."""
     cells = cell_count(job.rows, job.queries)
     if cells < _LEAST_CELLS:
         return None
-    trial = 2 * build_nanoseconds(cells * SAMPLED_PER_CELL, job.columns, cells)
+    trial = 2 * (build_nanoseconds(cells * SAMPLED_PER_CELL, job.columns, cells) + 1e4 * job.columns)
     return Cost(trial, query_nanoseconds(job, _BEST_SHARE), hopeful=True)
 
 

@@ -58,8 +58,8 @@ class CellsEngine:
     def try_out(self, queries: Tensor, request: Request, rival: float) -> float:
         if not self._has_bytes:
             return math.inf
-        expected = max(len(queries), request.expected)
-        job = Job(self.metric, self.rows.device, self.rows.dtype, *self.rows.shape, expected, request.k)
+        (count, columns), expected = self.rows.shape, max(len(queries), request.expected)
+        job = Job(self.metric, self.rows.device, self.rows.dtype, count, columns, expected, request.k)
         tried_k, share = self._trial
         if request.k > 4 * tried_k:  # the share grows slowly with k
             share = self._share_swept(queries, request, cell_count(job.rows, expected))
@@ -67,7 +67,7 @@ class CellsEngine:
         return query_nanoseconds(job, share)
 
     def _share_swept(self, queries: Tensor, request: Request, cell_total: int) -> float:
-        """Make the cells of a sample of the rows, and see how much of it some queries sweep."""
+        """What some queries take in the cells of a sample of the rows, as a share of sweeping it all."""
         rows = torch.from_numpy(sample(self.rows, cell_total * SAMPLED_PER_CELL))
         some = torch.from_numpy(sample(queries if len(queries) >= TRIAL_QUERIES else rows, TRIAL_QUERIES))
         index, k = (
@@ -77,7 +77,8 @@ class CellsEngine:
         cells = Cells(rows, index, cell_total)
         work = Pass(index, cells.screen, RUNG, some, Nearest(index, Request(k), len(some)), k)
         cells.search(work, len(some))
-        return work.pairs / (len(some) * len(index.firsts))
+        unusual = max(0.0, work.work - len(some) * work.usual) * work.measuring / work.sweeping
+        return (work.pairs + unusual) / (len(some) * len(index.firsts))
 
     def _answer(self, queries: Tensor, request: Request, answers: Answers) -> None:
         numbers, sweep = np.arange(len(queries)), len(self.rows) * byte_pair_nanoseconds(self.rows.shape[1])

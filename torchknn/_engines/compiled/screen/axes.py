@@ -10,6 +10,7 @@ from torchknn._engines.sampling import CLAMP, Frame, sample_coordinates
 from .costs import AXES
 
 _SAMPLE = 1536
+_SAMPLED_VALUES = 1 << 23
 _ENOUGH = 0.85
 
 
@@ -19,11 +20,13 @@ def principal_axes(rows: Tensor, metric: Metric, frame: Frame) -> np.ndarray | N
     They span the leading subspace in random directions, so that the coordinates are of like size and
     one int8 scale suits them all.
     """
-    values = sample_coordinates(rows, metric, _SAMPLE)
-    with np.errstate(over="ignore"):
-        framed = torch.from_numpy(((values - frame.centre) * frame.gain).clip(-CLAMP, CLAMP))
-    framed = framed / framed.norm(dim=1, keepdim=True).clamp(min=1.0)
-    learnt, held_out = framed[_SAMPLE // 16 :], framed[: _SAMPLE // 16]
+    size = min(_SAMPLE, _SAMPLED_VALUES // rows.shape[1])
+    if size < 2 * AXES:
+        return None
+    framed = torch.from_numpy(sample_coordinates(rows, metric, size))
+    framed.sub_(torch.from_numpy(frame.centre)).mul_(frame.gain).clamp_(-CLAMP, CLAMP)
+    framed /= framed.norm(dim=1, keepdim=True).clamp(min=1.0)
+    learnt, held_out = framed[size // 16 :], framed[: size // 16]
     random = torch.randn(
         len(learnt), AXES, generator=torch.Generator().manual_seed(0), dtype=torch.float64, device="cpu"
     )

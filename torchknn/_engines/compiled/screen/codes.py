@@ -99,4 +99,5 @@ class Codes(NamedTuple):
     def part(self, start: int, stop: int) -> "Codes":
         """Some of these queries."""
         count = len(self.terms) // TERMS
-        return Codes(*(array.reshape(count, -1)[start:stop].ravel() for array in self[:2]), 1)
+        words, terms = (array.reshape(count, -1)[start:stop].ravel() for array in (self.words, self.terms))
+        return Codes(words, terms, 1)

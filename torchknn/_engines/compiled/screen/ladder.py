@@ -35,6 +35,7 @@ _PICOSECONDS = {
 _BYTE_COLUMNS = 60_000
 """Beyond this, a total of bytes could pass 2^31, or a sum of differences 2^24."""
 _GRID_LIMIT = 127
+_WIDE = 1024
 
 
 class Rung(NamedTuple):
@@ -70,7 +71,9 @@ def rungs(metric: Metric, columns: int) -> list[Rung]:
 
 def coding_for(rung: Rung, rows: Tensor, metric: Metric) -> Coding | None:
     """How a rung codes these rows; None if it would not pay."""
-    product, inner = rung.product, metric.kind == Kind.DOT
+    product, inner, all_rows = rung.product, metric.kind == Kind.DOT, rows
+    if rows.shape[1] > _WIDE:  # fewer rows are sampled, so that the sample stays small
+        rows = rows[:: math.ceil(len(rows) / max(7, 512 * _WIDE // rows.shape[1]))]
     if product >= Product.BYTE_SUM:
         return _grid(product, rows, metric)
     if product == Product.FLOAT_POWERS:
@@ -82,7 +85,7 @@ def coding_for(rung: Rung, rows: Tensor, metric: Metric) -> Coding | None:
     # Differences of float32 values lose nothing to a large offset, and would lose something to centring.
     centred = product <= Product.FLOAT_DOT or rows.dtype == torch.float64 or metric.unit_length
     frame = Frame.of(rows, metric, centred=centred)
-    axes = principal_axes(rows, metric, frame) if rung.projected else None
+    axes = principal_axes(all_rows, metric, frame) if rung.projected else None
     return (
         None if rung.projected and axes is None else Coding.of(product, *frame, CLAMP, inner=inner, axes=axes)
     )

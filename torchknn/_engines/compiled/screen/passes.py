@@ -56,13 +56,15 @@ class Pass:
         self.usual = 64 + 3 * places * math.log(2 + count / places)
         costs = extra, credit, self.sweeping, BETWEEN_PAUSES
         self._extra, self._credit, self._pair, self._pause = (cost / self.measuring for cost in costs)
-        self.room = 520 + 2 * k if k else 0
+        self.room, self.short_room = (520 + 2 * k, 48 + 3 * k) if k else (0, 0)
+        """How many survivors a query may put off, and what will do where a block has very many queries."""
         self.outcomes = np.full(len(queries), GAVE_UP, np.int8)
         self.pairs = self.work = self.excess = 0.0
         """The pairs swept and measured so far, and those measured on credit. Threads may miss some."""
         self._estimates = index.metric.kind == Kind.COSINE
         self._whole = screen.coding.whole > 0 and (k > 0 or not self._estimates)
-        self._coding, self._coded, self._shifts = screen.coding, self.points, None
+        self._coding, self._coded = screen.coding, self.points
+        self._shifts: np.ndarray | None = None
         if screen.coding.inner:
             self._scale_and_shift(queries)
 
@@ -72,13 +74,15 @@ class Pass:
         """Search in blocks of up to `size` queries. Once many have given up, the rest do not start."""
         if not len(numbers):
             return
-        swept = min(size, SWEPT_AT_ONCE)
-        most = max(8, min(size // BAND, _BLOCK_BYTES * size // (swept * 4 * self._coding.words * BAND)))
-        state = self.answers.list_bytes + 8 * self.room
-        most = max(1, min(most, _STATE_BYTES * size // (swept * state * BAND)))
+        spread = size / SWEPT_AT_ONCE  # of a larger block, only some queries sweep any one panel
+        in_cache = max(8 * BAND, _BLOCK_BYTES * spread / (4 * self._coding.words))
+        in_memory = _STATE_BYTES * spread / (self.answers.list_bytes + 8 * self.room)
+        most = max(1, int(min(size, in_cache, in_memory)) // BAND)
         each = len(self.screen.order) * self.sweeping + self.usual * self.measuring
         least = min(most, 1 + int(WORTH_A_THREAD / (BAND * each)))
-        ended = gave_up = 0
+        step, ended, gave_up = BAND * even_step(math.ceil(len(numbers) / BAND), least, most), 0, 0
+        # The first blocks stand for all, so they get their share of the credit, or what one query can use.
+        self._credit = min(self._credit, max(self._credit * step / len(numbers), len(self.screen.order)))
 
         def task(start: int, stop: int) -> Iterator[None]:
             nonlocal ended, gave_up
@@ -86,9 +90,9 @@ class Pass:
                 some = numbers[start:stop]
                 yield from search_block(some)
                 ended += len(some)
-                gave_up += np.count_nonzero(self.outcomes[some] == GAVE_UP)
+                gave_up += int(np.count_nonzero(self.outcomes[some] == GAVE_UP))
 
-        parallel_for(task, len(numbers), BAND * even_step(math.ceil(len(numbers) / BAND), least, most))
+        parallel_for(task, len(numbers), step)
 
     def encode(self, numbers: np.ndarray, *, shared: bool = False) -> Codes:
         return encode_queries(self._coding, self._coded, numbers, shared=shared)

@@ -26,7 +26,7 @@ _STATE_BYTES = 128 << 20
 
 def pays(work: Pass, row_bytes: int) -> bool:
     """Whether the sweep outweighs the survivors, and the lists of all queries at once are affordable."""
-    count, each = len(work.screen.order), work.answers.list_bytes + 8 * _room(work) + 96
+    count, each = len(work.screen.order), work.answers.list_bytes + 8 * work.short_room + 96
     return (
         work.screen.coding.product == Product.BYTE_DOT
         and not work.screen.coding.inner
@@ -38,7 +38,7 @@ def pays(work: Pass, row_bytes: int) -> bool:
 
 def sweep_once(work: Pass) -> None:
     """Search for all the screen's rows."""
-    order, work.room = work.screen.order, _room(work)
+    order, work.room = work.screen.order, work.short_room
     count = len(order)
     block, lists = work.block(order, work.encode(order, shared=True), guessing=True)
     tile = min(_TILE_BYTES // (4 * work.screen.coding.words), _LARGEST_TILE, count // _LEAST_TILES)
@@ -64,7 +64,3 @@ def sweep_once(work: Pass) -> None:
         if 2 * np.count_nonzero(block.outcomes == GAVE_UP) > count:
             return
     parallel_for(end, count, even_step(count, PANEL, 4096))
-
-
-def _room(work: Pass) -> int:
-    return 32 + 3 * work.answers.k
