@@ -147,3 +147,12 @@ def test_blocks_of_plain_numbers_keep_their_value_beside_a_block_with_thousands(
     monkeypatch.setattr(delimited, "BLOCK_CHARACTERS", 500)
     cells = ["1,125", "0,333251953125"] * 750 + ["1.638,5"]
     assert numbers(tmp_path, cells, ";") == [1.125, 0.333251953125] * 750 + [1638.5]
+
+
+@pytest.mark.parametrize("middle", ["84.360;Oslo", "84 360;Oslo", "Rome;Oslo"])
+def test_decimal_commas_at_both_ends_are_not_the_separator(tmp_path, middle):
+    content = "height;income;town;price\n" + "".join(
+        f"1,{row};{middle};4.9{row},38\n" for row in range(10, 60)
+    )
+    examples = read(tmp_path, content, label="price")
+    assert (matrix(examples)[1][0], examples.targets[1]) == (1.11, 4911.38)

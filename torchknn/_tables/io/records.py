@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import zip_longest
 from typing import NamedTuple
 
-from .numerals import is_number
+from .numerals import is_number, is_numeral
 
 WHITESPACE = " "
 _SEPARATORS = ("\t", ";", ",", "|", WHITESPACE)  # in order of preference
@@ -72,12 +72,15 @@ def _fit(lines: list[str], separator: str) -> float:
     if width == 1:
         return 0
     cells = [cell for record in records[-20:] for cell in record.cells[:50] if cell]
-    numbers = sum(map(is_number, cells)) / max(len(cells), 1)
+    numbers = sum(map(is_numeral, cells)) / max(len(cells), 1)
     # Spaces also occur inside cells, where they leave the true separator in the pieces.
     joined = separator == WHITESPACE and sum(
         not is_number(cell) and ("," in cell or ";" in cell) for cell in cells
     )
-    return agreeing / len(records) + numbers / 4 - joined / max(len(cells), 1)
+    # Decimal commas part the rows evenly too, but not the header.
+    names = records[0].cells
+    headed = separator == ";" and len(names) == width and not any(map(is_numeral, names))
+    return agreeing / len(records) + (numbers + headed) / 4 - joined / max(len(cells), 1)
 
 
 def transposed(records: list[Record]) -> list[tuple[str, ...]]:
