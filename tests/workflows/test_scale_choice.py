@@ -24,6 +24,7 @@ def test_scaling_is_chosen_where_it_helps(task, spreads, gains):
 
 
 def test_noise_is_seldom_taken_for_a_gain():
+    """About one time in ten, not twenty, since neighbours' hits are not independent."""
     chosen = 0
     for seed in range(40):
         labels = np.random.default_rng(seed + 100).integers(2, size=100)
@@ -32,7 +33,7 @@ def test_noise_is_seldom_taken_for_a_gain():
                 table([1, 9, 50], 100, seed)[0], labels, "classify", NO_CATEGORIES, {}
             )
         )
-    assert chosen <= 5
+    assert chosen <= 8
 
 
 def test_the_order_of_the_rows_changes_neither_the_sample_nor_the_choice(monkeypatch):

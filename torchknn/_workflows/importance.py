@@ -30,8 +30,7 @@ class Shuffling:
             raise InputError(
                 Argument("importance"),
                 f" tests once for each feature, and takes {MOST_FEATURES:,} at most; there are "
-                f"{len(self._names):,}. Choose some with ",
-                Argument("features"),
+                f"{len(self._names):,}",
             )
         self._score = usual_score(examples)
         self._queries_a_row = min(_QUERIES / n_test, _MOST_REPEATS)

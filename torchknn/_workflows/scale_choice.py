@@ -15,8 +15,8 @@ _MOST_ROWS = 3000
 _MOST_CELLS = 1 << 18
 _LARGE_JOB = 1_000_000  # pairs of a row and a query
 _MOST_NEIGHBORS = 25
-_NOISE = 1.645  # standard errors, which chance passes one time in twenty
-_FEWEST_WINS = 5  # Chance gives four wins and no loss more often than that.
+_NOISE = 1.645  # standard errors: the usual one-sided 5% level
+_FEWEST_WINS = 5  # Four wins and no loss do not reach that level.
 _ALIKE = 1.25  # Columns whose spreads are within this factor are on one scale already.
 _COMPARED = ("p", "metric", "weights", "temperature", "ties", "tie_break", "class_weight")
 
