@@ -69,3 +69,16 @@ def test_few_points_and_mistakes():
     ]:
         with pytest.raises(ValueError, match=message):
             mistake()
+
+
+def test_points_of_the_wrong_shape_are_named():
+    with pytest.raises(ValueError, match=r"x must be \(points, features\); got \(2, 2, 2\)"):
+        graph.knn_graph(SQUARE.view(2, 2, 2), 1)
+    with pytest.raises(ValueError, match="y must have 2 columns"):
+        graph.knn(SQUARE, Y, 1)
+
+
+def test_the_default_device_is_not_used():
+    batch = torch.tensor([0, 1, 0, 1])
+    with torch.device("meta"):
+        assert graph.knn(SQUARE, SQUARE[1:2], 1, batch_x=batch).tolist() == [[0], [0]]

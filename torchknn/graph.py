@@ -7,15 +7,18 @@ point. `num_workers` and `batch_size` cannot change an answer, so they are not u
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ._core.inputs import as_numbers, check_columns, device_of
 from ._core.metric import Metric
 from ._core.ragged import entries
 from ._search.filters import as_groups
 from ._search.options import SearchOptions
 from ._search.references import Question, References
 from ._util.eager import uncompiled
+from ._util.errors import Argument, InputError
 from ._util.options import check_choice, check_count
 from ._util.other_devices import from_any_device
 
@@ -172,17 +175,28 @@ def _radius(r: Any) -> float:
     return Metric.named("minkowski", 2.0).check_limit("r", r)
 
 
+def _points(name: str, points: Any) -> Tensor:
+    """(points, features). A vector is points of one feature."""
+    points = points if hasattr(points, "ndim") else as_numbers(name, points)
+    if points.ndim not in (1, 2):
+        advice = "join the examples, and give each point's as the batch"
+        raise InputError(Argument(name), f" must be (points, features); got {tuple(points.shape)}: {advice}")
+    return points[:, None] if points.ndim == 1 else points
+
+
 @uncompiled
 @torch.no_grad()
 def _edges(x: Any, y: Any, k: int | None, r: float, batches: dict[str, Any], cosine: bool = False) -> Tensor:
     """Each query above each of its neighbours. With no `y`, each point of `x` among the others."""
-    x, y = (points[:, None] if getattr(points, "ndim", 2) == 1 else points for points in (x, y))
+    x, y = _points("x", x), None if y is None else _points("y", y)
     if not len(x) or (y is not None and not len(y)):
-        return torch.empty((2, 0), dtype=torch.int64, device=getattr(x, "device", None))
+        return torch.empty((2, 0), dtype=torch.int64, device=device_of(x))
+    if y is not None:
+        check_columns("y", y.shape, x.shape[1])
     groups = query_groups = None
     if any(batch is not None for batch in batches.values()):  # a side with none is all example 0
         sides = [
-            torch.zeros(len(points), dtype=torch.int64)
+            np.zeros(len(points), np.int64)
             if batch is None
             else as_groups(name, batch, (len(points),), torch.device("cpu"))
             for (name, batch), points in zip(batches.items(), (x, y), strict=False)

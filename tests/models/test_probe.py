@@ -106,7 +106,7 @@ def test_tied_rows_share_their_places():
 def test_the_ks_that_fit_are_given():
     assert probe(nn.Identity(), *loaders()) == expected(X, ks=(10, 20, 100))
     encoder = nn.Linear(12, 2)
-    with pytest.raises(ValueError, match="k is 161, but there are only 160"):
+    with pytest.raises(ValueError, match="ks must have a value of at most 160"):
         probe(encoder, *loaders(), ks=(500, 161))
     assert encoder.training
 

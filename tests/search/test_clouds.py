@@ -135,3 +135,28 @@ def test_export_works_and_tracing_is_refused():
 @pytest.mark.skipif(not hasattr(torch.Tag, "cudagraph_unsafe"), reason="needs torch 2.8")
 def test_the_operator_is_kept_out_of_cuda_graphs():
     assert torch.Tag.cudagraph_unsafe in torch.ops.torchknn.knn.default.tags
+
+
+def test_as_many_plain_queries_as_clouds_are_not_taken_for_one_each():
+    with pytest.raises(ValueError, match=r"queries must have the shape \(3, queries, columns\)"):
+        torchknn.knn(QUERIES[:, 0], CLOUDS, 1)
+
+
+def test_vmap_of_a_lone_point_and_a_numpy_k():
+    found = torch.vmap(lambda point, cloud: torchknn.knn(point, cloud, np.int64(2)))(QUERIES[:, 0], CLOUDS)
+    assert torch.equal(found.indices, torchknn.knn(QUERIES, CLOUDS, 2).indices[:, 0])
+
+
+def test_only_knn_searches_under_vmap():
+    with pytest.raises(TypeError, match="only knn"):
+        torch.vmap(lambda cloud: torchknn.radius(None, cloud, 1))(CLOUDS)
+
+
+def test_either_side_may_come_from_inference_mode():
+    with torch.inference_mode():
+        frozen = torch.tensor([[0.0, 0.0]])
+    moving = torch.tensor([[3.0, 4.0]], requires_grad=True)
+    (torchknn.knn(frozen, moving, 1).distances + torchknn.knn(moving, frozen, 1).distances).backward()
+    mapped = torch.vmap(torch.func.grad(lambda point: torchknn.knn(point, frozen, 1).distances.sum()))
+    torch.testing.assert_close(moving.grad, torch.tensor([[1.2, 1.6]]))
+    torch.testing.assert_close(mapped(moving.detach()), torch.tensor([[0.6, 0.8]]))

@@ -1,8 +1,10 @@
 """An index that is edited, moved and saved."""
 
 import copy
+import gc
 import pickle
 import sys
+import weakref
 
 import numpy as np
 import oracle
@@ -12,6 +14,7 @@ import torch
 
 import torchknn
 from torchknn import NeighborIndex
+from torchknn._search import groups as grouping
 from torchknn._search.part import Part
 
 
@@ -172,3 +175,41 @@ print(index.remove(range(8, 400_001)).add(queries).search(queries, 3).indices.to
 """
     printed = oracle.run_python(program, arguments=[tmp_path / "rows.npy"])
     assert printed.splitlines() == ["[[400000, 7]]", "[[524288, 7, 0]]"]
+
+
+def test_an_empty_sparse_index_takes_dense_rows():
+    index = NeighborIndex(torch.zeros(0, 2).to_sparse()).add([[0.0, 1.0], [5.0, 0.0]])
+    assert index.search([[4.0, 0.0]], 1).indices.tolist() == [[1]]
+
+
+def test_an_index_made_in_inference_mode_keeps_just_the_rows_found_for_a_gradient():
+    with torch.inference_mode():
+        index = NeighborIndex(torch.arange(1000.0)[:, None])
+    query, kept = torch.tensor([[7.25]], requires_grad=True), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.numel()) or x, lambda x: x):
+        distances = index.search(query, 4, max_distance=1.5).distances
+    distances[:, :3].sum().backward()
+    assert query.grad.item() == 1 and max(kept) <= 4
+
+
+@pytest.mark.parametrize("name", ["auto", "scan", "tree"])
+def test_borrowed_rows_are_not_copied_whole_for_their_groups(monkeypatch, name):
+    queries, rows = oracle.tied_data(900, 20, 30)
+    random, copies, subset = np.random.default_rng(0), [], Part.subset
+    of_rows, asked = random.choice(4, 900, p=[0.15, 0.15, 0.15, 0.55]), np.arange(30) % 5
+    monkeypatch.setattr(grouping, "_COPIED_BYTES", rows[:200].nbytes)
+    monkeypatch.setattr(grouping, "_INDEXED_FROM", 1)
+    monkeypatch.setattr(grouping.Grouping, "_repays_index", lambda *_: True)
+    monkeypatch.setattr(
+        Part, "subset", lambda *given: copies.append(weakref.ref(part := subset(*given))) or part
+    )
+    monkeypatch.setattr(Part, "_copy_pays", lambda *_: False)
+    index = NeighborIndex(rows, groups=of_rows, copy=False, engine=name).remove([3])
+    visible = (asked[:, None] == of_rows) & (np.arange(900) != 3)
+    oracle.check_lists(index.search(queries, 5, query_groups=asked), oracle.ranked(queries, rows, visible), 5)
+    oracle.check_ragged(
+        index.radius(queries, 2, query_groups=asked), oracle.ranked(queries, rows, visible, 2)
+    )
+    gc.collect()
+    assert sum(part().count for part in copies if part()) <= 200
+    assert copies or name == "scan"

@@ -30,11 +30,19 @@ def attach(
     """The same `distances`, differentiable any number of times in the 2-D `queries` and `rows`.
 
     `indices` has the row of each distance, or -1 for none. Both are (queries, k); or they are flat, and
-    `owners` has the query of each. `metric` and `p` are the arguments of `Metric.named`.
+    `owners` has the query of each. `metric` and `p` are the arguments of `Metric.named`. The rows may be
+    `Stacked`.
     """
-    if not torch.compiler.is_compiling() and rows.is_inference():
-        rows = rows.clone()
+    if not isinstance(rows, Tensor) or (_is_inference(rows) and not is_transformed()):
+        # Autograd cannot keep such rows. Copy just those that were found.
+        found, places = indices.clamp(min=0).unique(return_inverse=True)
+        rows, indices = rows[found[: len(rows)].to(rows.device)], places.masked_fill(indices < 0, -1)
+    queries, rows = (points.clone() if _is_inference(points) else points for points in (queries, rows))
     return _Distances.apply(distances, indices, owners, queries, rows, metric, p)
+
+
+def _is_inference(tensor: Tensor) -> bool:
+    return not torch.compiler.is_compiling() and tensor.is_inference()
 
 
 class _Distances(torch.autograd.Function):

@@ -33,7 +33,9 @@ class Stacked:
             start, stop, _ = which.indices(len(self))
             if stop <= first or start >= first:
                 return self.head[start:stop] if stop <= first else self.tail[start - first : stop - first]
-            which = torch.arange(start, stop, device=self.head.device)
+            rows = self.head.new_empty((stop - start, *self.shape[1:]), dtype=self.dtype)
+            rows[: first - start], rows[first - start :] = self.head[start:], self.tail[: stop - first]
+            return rows
         rows, late = take(self.head, which.clamp(max=first - 1)).to(self.dtype), which >= first
         rows[late] = take(self.tail, which[late] - first).to(self.dtype)
         return rows
@@ -77,8 +79,9 @@ class Growing:
         dtype = _holding(values, more) if old else more.dtype
         with torch.inference_mode(False):  # an inference tensor could not be written to later
             if store is None or new > len(store) or dtype != store.dtype:
-                store = values.new_empty((max(new, old * 3 // 2), *more.shape[1:]), dtype=dtype)
-                store[:old] = values
+                store = more.new_empty((max(new, old * 3 // 2), *more.shape[1:]), dtype=dtype)
+                if old:  # with none, they may have been sparse
+                    store[:old] = values
             store.data[old:new] = more  # .data: graphs that saved the earlier rows stay valid
             return Growing(store[:new], store)
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchknn._util.eager import is_transformed
 from torchknn._util.errors import Argument, InputError, InputTypeError
 from torchknn._util.one_thread import to_numpy
 from torchknn._util.other_devices import is_searched
@@ -153,6 +154,8 @@ def _checked(name: str, data: Any, copy: bool, in_place: bool = False) -> Tensor
     try:
         array = to_numpy(tensor)
     except (TypeError, RuntimeError) as error:
+        if is_transformed():
+            raise InputTypeError("under torch.vmap and torch.func, only knn can search") from None
         raise InputTypeError(
             Argument(name), f" must be a plain tensor; got {type(data).__name__}: {error}"
         ) from None

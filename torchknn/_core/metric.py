@@ -21,6 +21,8 @@ from .sparse import SparseRows
 MINKOWSKI_NAMES = {"euclidean": 2.0, "manhattan": 1.0, "chebyshev": math.inf}
 METRICS = ("minkowski", *MINKOWSKI_NAMES, "cosine", "dot", "haversine")
 
+_ANGLE_LIMITS = {"latitude": math.pi / 2, "longitude": 2 * math.pi}
+
 
 class Kind(IntEnum):
     """How a kernel is told which formula to use. The numbers mean nothing."""
@@ -249,10 +251,10 @@ class Haversine(Metric):
         needs = Argument("metric"), " 'haversine' needs two columns, latitude and longitude, in radians; got "
         if rows.shape[1] != 2:
             raise InputError(*needs, f"{rows.shape[1]} columns")
-        ends = torch.stack([rows.amin(0), rows.amax(0)], 1).tolist() if len(rows) else []
-        for name, limit, values in zip(
-            ("latitude", "longitude"), (math.pi / 2, 2 * math.pi), ends, strict=False
-        ):
+        if not len(rows):
+            return
+        ends = torch.stack([torch.stack(column.aminmax()) for column in rows.T]).tolist()
+        for (name, limit), values in zip(_ANGLE_LIMITS.items(), ends, strict=True):
             if abs(farthest := max(values, key=abs)) > limit * (1 + 1e-6):
                 raise InputError(*needs, f"the {name} {farthest:g}. Multiply degrees by pi / 180")
 

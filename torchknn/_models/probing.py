@@ -20,7 +20,7 @@ from torchknn._search.searcher import Searcher
 from torchknn._util.devices import check_device, move, working_bytes
 from torchknn._util.eager import uncompiled
 from torchknn._util.errors import Argument, InputError
-from torchknn._util.options import check_choice, check_count, check_grid, check_k, check_positive
+from torchknn._util.options import check_choice, check_count, check_grid, check_positive
 
 from .encoders import Encoder
 from .loaders import batches, distributed_sampler, unpadded
@@ -100,7 +100,9 @@ def probe(
         if samplers[0] is not None or samplers[1] is None:
             train = _gathered(train, samplers[0], ranks)
     with together(), torch.no_grad():
-        check_k(min(sizes), len(train.rows))
+        if min(sizes) > len(train.rows):
+            needed = f"a value of at most {len(train.rows)}, the number of training samples"
+            raise InputError(Argument("ks"), f" must have {needed}; got {sizes}")
         sizes = [k for k in sizes if k <= len(train.rows)]
         counts = _scored(train, test, sizes, weighting, ties, options)
     tested, known, *hits = counts if ranks is None else np.sum(ranks.share(counts), 0).tolist()

@@ -27,7 +27,8 @@ def takes(k: Any, *arrays: Any) -> bool:
     """Whether the operator takes these. Anything else, such as a DataFrame, breaks the graph."""
     kinds = (Tensor, np.ndarray, list, tuple, type(None))
     dense = all(array.layout == torch.strided for array in arrays if isinstance(array, Tensor))
-    return dense and isinstance(k, int | torch.SymInt) and all(isinstance(array, kinds) for array in arrays)
+    whole = isinstance(k, (int, np.integer, torch.SymInt))
+    return dense and whole and all(isinstance(array, kinds) for array in arrays)
 
 
 def traced_knn(
@@ -44,7 +45,8 @@ def traced_knn(
     filters = [
         None if x is None else torch.as_tensor(x) for x in (question.mask, groups, question.query_groups)
     ]
-    settings = question.k, float(p), metric, options.engine, options.chunk_size, float(question.max_distance)
+    k = int(question.k) if isinstance(question.k, np.integer) else question.k
+    settings = k, float(p), metric, options.engine, options.chunk_size, float(question.max_distance)
     distances, indices = _knn(
         None if queries is None else queries.detach(), rows.detach(), *settings, *filters
     )
@@ -54,7 +56,7 @@ def traced_knn(
             firsts = torch.arange(rows.shape[0], device=indices.device) * rows.shape[1]
             positions = (indices + firsts.view(-1, *[1] * (indices.ndim - 1))).masked_fill(indices < 0, -1)
         points = (rows if queries is None else queries).reshape(-1, columns)
-        lists = distances.reshape(-1, question.k), positions.reshape(-1, question.k)
+        lists = distances.reshape(-1, k), positions.reshape(-1, k)
         distances = gradient.attach(*lists, points, rows.reshape(-1, columns), metric, p).view(indices.shape)
     return Neighbors(distances, indices)
 
@@ -108,6 +110,9 @@ def _mapped(info: Any, dimensions: tuple[int | None, ...], *arguments: Any) -> t
 
     whole = [stacked(at) for at in range(len(arguments))]
     if whole[1].ndim == 3 and all(groups is None for groups in arguments[9:]):
-        return _knn(whole[0], *(arguments if mapped == [0] else whole)[1:]), (0, 0)
+        if mapped == [0] or whole[0] is None:
+            return _knn(whole[0], *(arguments if mapped == [0] else whole)[1:]), (0, 0)
+        found = _knn(whole[0][:, None], *whole[1:])  # a lone point is no cloud of queries
+        return tuple(part[:, 0] for part in found), (0, 0)
     items = [_knn(*(x[item] if isinstance(x, Tensor) else x for x in whole)) for item in range(size)]
     return tuple(map(torch.stack, zip(*items, strict=True))), (0, 0)

@@ -24,6 +24,9 @@ from .plan import Plan
 _APART_NANOSECONDS = {"cpu": 1.5e5, "cuda": 1e6}
 """What a search of its own costs a group, besides the engine's work."""
 _INDEXED_FROM = 256
+_COPIED_BYTES = 96 << 20
+_INDEX_ROW_BYTES = 64
+"""A row no longer than this takes less to copy than to index."""
 
 
 class Runs(NamedTuple):
@@ -49,13 +52,21 @@ def some_groups(groups: Groups | None, which: Tensor | slice) -> Groups | None:
 
 
 class Grouping:
-    """A part's rows by group."""
+    """A part's rows by group.
 
-    def __init__(self, part: Part, groups: Groups) -> None:
+    A group whose rows are scattered is copied to be searched apart. `borrowed` rows may not fit in memory,
+    so only `_COPIED_BYTES` of such copies are kept, and as much again is made for a single search.
+    """
+
+    def __init__(self, part: Part, groups: Groups, borrowed: bool) -> None:
         self.part, self.order = part, None
         self.length = groups.length if isinstance(groups, Runs) else None
         if not isinstance(groups, Runs):
             self.ordered, self.order = _sorted(part.own(groups))
+        row_bytes = part.rows.nbytes // max(1, part.count)
+        limited = borrowed and self.order is not None and row_bytes > _INDEX_ROW_BYTES
+        self._most_copied = _COPIED_BYTES // row_bytes if limited else part.count
+        self._copied = 0
         self._apart = Once[tuple[int, int], Part]()
         self._served: dict[int, int] = {}
         self._expected = 0
@@ -91,9 +102,12 @@ class Grouping:
         positions_or_all = torch.arange(count, device=queries.device) if positions is None else positions
         for start, number, first, length in indexed.tolist():
             served = self._served[first] = self._served.get(first, self._expected) + number
-            if engine is None or self._repays_index(length, served, task, (first, length) in self._apart):
+            built = (first, length) in self._apart
+            kept = built or self._copied + length <= self._most_copied
+            if engine is None or self._repays_index(length, served if kept else number, task, built):
                 shared[start : start + number], some = False, positions_or_all[start : start + number]
-                if plan := self._plan_apart(first, length, take(queries, some), task):
+                plan_for = self._plan_apart if kept else self._plan_once
+                if plan := plan_for(first, length, take(queries, some), task):
                     yield some, plan
         which = (shared & (lengths > 0)).nonzero()[:, 0]
         if engine is not None and len(which):
@@ -156,12 +170,32 @@ class Grouping:
         )
 
     def _plan_apart(self, first: int, length: int, queries: Tensor, task: Task) -> Plan | None:
-        span = slice(first, first + length)
-        part = self._apart.get(
-            (first, length), lambda _: self.part.subset(span if self.order is None else self.order[span])
-        )
+        """A plan on a part that is the group's own from now on."""
+
+        def own_part(_: object) -> Part:
+            span, self._copied = slice(first, first + length), self._copied + length
+            return self.part.subset(span if self.order is None else self.order[span])
+
+        part = self._apart.get((first, length), own_part)
         part.served = max(part.served, self._served.get(first, 0) - len(queries))
-        return Plan.of(part, queries, Task(task.request._replace(first_row=None), task.engine, len(queries)))
+        return _plan(part, queries, task, task.request.allowed)
+
+    def _plan_once(self, first: int, length: int, queries: Tensor, task: Task) -> Plan | None:
+        """A plan on a passing copy of a scattered group or, if that is too large, on all the rows, masked."""
+        assert self.order is not None
+        members, allowed = self.order[first : first + length], task.request.allowed
+        if length <= self._most_copied:
+            return _plan(self.part.subset(members), queries, task, allowed)
+        start = self.part.numbers
+        assert isinstance(start, int)
+        members, mask = members + start, members.new_zeros(start + self.part.count, dtype=torch.bool)
+        mask[members] = True if allowed is None else allowed[members]
+        return _plan(self.part, queries, task, mask)
+
+
+def _plan(part: Part, queries: Tensor, task: Task, allowed: Tensor | None) -> Plan | None:
+    request = task.request._replace(first_row=None, allowed=allowed)
+    return Plan.of(part, queries, Task(request, task.engine, len(queries)))
 
 
 def _sorted(groups: Tensor) -> tuple[Tensor, Tensor | None]:

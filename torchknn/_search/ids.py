@@ -4,6 +4,7 @@ from collections.abc import Iterator, Set
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torchknn._core import arrays
@@ -28,7 +29,9 @@ def as_integers(name: str, values: Any, count: int | None = None, unit: str = "r
 
 
 def as_array(name: str, values: Any) -> np.ndarray:
-    return values.numpy(force=True) if isinstance(values, Tensor) else arrays.as_array(Source(name), values)
+    if isinstance(values, Tensor):
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
+    return arrays.as_array(Source(name), values)
 
 
 def as_ids(ids: Any, count: int | None = None) -> np.ndarray:

@@ -81,28 +81,25 @@ class References(NamedTuple):
         ids: Any = None,
         groups: Any = None,
         name: str = "references",
+        ours: bool = False,
     ) -> "References":
-        """Check a user's references, and put them on their device."""
+        """Check a user's references, and put them on their device. Rows that are `ours` need no `copy`."""
         target = device_of(references) if device is None else check_device(device)
+        borrowed = not (copy or ours) and (device is None or target.type == device_of(references).type)
         if ids is not None or groups is not None:
             check_aligned(references, ids=ids, groups=groups)
         if not _is_batch(references):
             rows = move(as_rows(name, references, copy=copy), target)
-            fields = (
-                None if groups is None else {"groups": as_groups("groups", groups, rows.shape[:1], target)}
-            )
-            made = References(RowSet(rows, fields, ids, borrowed=not copy), metric, column_names(references))
+            held = RowSet(rows, _group_field(groups, rows), ids, borrowed=borrowed)
+            made = References(held, metric, column_names(references))
         elif ids is not None or groups is not None:
             given = Argument("ids" if groups is None else "groups")
             raise InputError(given, " needs 2-D references; these are (clouds, rows, columns)")
         else:
             values = as_numbers(name, references, copy=copy)
-            rows = move(
-                as_rows(name, values.flatten(0, 1)) if not values.numel() else values.flatten(0, 1), target
-            )
-            made = References(
-                RowSet(rows, borrowed=not copy, cloud=values.shape[1]), metric, None, len(values)
-            )
+            (clouds, each, _), rows = values.shape, values.flatten(0, 1)
+            rows = move(rows if rows.numel() else as_rows(name, rows), target)  # which refuses 0 columns
+            made = References(RowSet(rows, borrowed=borrowed, cloud=each), metric, None, clouds)
         made.rows.searcher(metric)  # which checks the rows, now and as they are added
         return made
 
@@ -125,10 +122,7 @@ class References(NamedTuple):
         more = as_rows(name, match_columns(name, rows, self.names))
         check_columns(name, more.shape, self.rows.rows.shape[1])
         self.metric.check(more)
-        fields = (
-            None if groups is None else {"groups": as_groups("groups", groups, more.shape[:1], more.device)}
-        )
-        return self._replace(rows=RowSet(more, fields))
+        return self._replace(rows=RowSet(more, _group_field(groups, more)))
 
     def check_groups(self, given: bool) -> None:
         """Refuse further rows unless they have groups just if these have."""
@@ -153,10 +147,9 @@ class References(NamedTuple):
         metric = Metric.named(header["options"]["metric"], float(header["options"]["p"]))
         rows = from_saved("rows", tensors)
         rows = rows if header["clouds"] is None else rows.view(*header["clouds"], rows.shape[1])
-        made = References.of(
-            rows, metric, device, copy=False, ids=tensors.get("ids"), groups=tensors.get("groups")
-        )
-        made.rows.borrowed, made.rows.next_id = False, max(made.rows.next_id, header["next_id"])
+        ids, groups = tensors.get("ids"), tensors.get("groups")
+        made = References.of(rows, metric, device, copy=False, ids=ids, groups=groups, ours=True)
+        made.rows.next_id = max(made.rows.next_id, header["next_id"])
         return made._replace(names=header["names"])
 
     def nearest(self, question: Question, options: SearchOptions, source: Any = None) -> Neighbors:
@@ -165,15 +158,11 @@ class References(NamedTuple):
             return found
         asked, rows = self.checked(question, source=source), self.rows
         request, searcher = asked.request, rows.searcher(self.metric)
-        filtered = question.mask is not None or request.max_distance < math.inf or searcher.groups is not None
-        if (
-            (rows.cloud is not None or not filtered)
-            and question.mask is None
-            and request.max_distance == math.inf
-        ):
+        grouped = rows.field("groups") is not None
+        filtered = grouped or question.mask is not None or request.max_distance < math.inf
+        if not filtered:
             each = len(rows) if rows.cloud is None else rows.cloud
             check_k(request.k, each, leave_one_out=question.queries is None)
-            filtered = False
         chunks = searcher.search(asked.queries, request, options, asked.groups)
         total = searcher.count(asked.queries)
         distances, positions = neighbors_from(chunks, total, asked.dtype, asked.device, filtered)
@@ -209,11 +198,7 @@ class References(NamedTuple):
         if question.queries is source and rows.device == device_of(source):  # checked already
             points, batch = rows.rows, shape
         else:
-            queries = (
-                question.queries
-                if self.names is None
-                else match_columns("queries", question.queries, self.names)
-            )
+            queries = match_columns("queries", question.queries, self.names)
             points, batch = as_queries("queries", queries, rows.rows.shape[1])
         check_grouped(groups is not None, question.query_groups)
         query_groups: Groups | None = None
@@ -221,7 +206,7 @@ class References(NamedTuple):
             check_aligned(question.queries, query_groups=question.query_groups)
             query_groups = as_groups("query_groups", question.query_groups, batch, rows.device)
         elif self.clouds is not None:
-            if batch[:1] != (self.clouds,):
+            if len(batch) < 2 or batch[0] != self.clouds:
                 wanted = f"({self.clouds}, queries, columns), as the references are {self.clouds} clouds"
                 found = (*batch, points.shape[1])
                 raise InputError(Argument("queries"), f" must have the shape {wanted}; got shape {found}")
@@ -233,7 +218,8 @@ class References(NamedTuple):
         queries, k, max_distance, mask, query_groups = question
         rows = self.rows
         searcher, plain = rows.searcher(self.metric), type(max_distance) is float and max_distance == math.inf
-        if not (plain and mask is query_groups is self.names is None and searcher.expects(queries)):
+        plain = plain and mask is None and query_groups is None and self.names is None
+        if not (plain and searcher.expects(queries)):
             return None
         points, batch = as_queries("queries", queries, rows.rows.shape[1])
         chunk = searcher.again(points, Request(k, math.inf, rows.live), options)
@@ -275,15 +261,16 @@ class References(NamedTuple):
             raise InputError("a search of sparse matrices has no gradients; detach the inputs")
         if isinstance(source, Tensor):
             rows = source.reshape(rows.shape).to(rows.device)
-        elif not isinstance(rows, Tensor):  # in two pieces: keep just the rows that were found
-            kept, places = positions.clamp(min=0).unique(return_inverse=True)
-            rows, positions = rows[kept.to(rows.device)], places.masked_fill(positions < 0, -1)
         if isinstance(points, Own):
             points = rows
         elif isinstance(question.queries, Tensor):
             points = question.queries.reshape(points.shape)
         owners = None if offsets is None else entries(offsets.diff())[0]
         return gradient.attach(distances, positions, points, rows, self.metric.name, self.metric.p, owners)
+
+
+def _group_field(groups: Any, rows: Tensor) -> dict[str, Tensor]:
+    return {} if groups is None else {"groups": as_groups("groups", groups, rows.shape[:1], rows.device)}
 
 
 def _is_batch(references: Any) -> bool:

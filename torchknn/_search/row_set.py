@@ -100,7 +100,7 @@ class RowSet:
         searcher = self._searcher
         if searcher is None or (searcher.metric is not metric and searcher.metric != metric):
             groups = self.field("groups") if self.cloud is None else Runs(max(1, self.cloud))
-            searcher = self._searcher = Searcher(self.rows, metric, self.scaling, groups)
+            searcher = self._searcher = Searcher(self.rows, metric, self.scaling, groups, self.borrowed)
         return searcher
 
     def extended(self, rows: Tensor, fields: Mapping[str, Tensor] | None = None, ids: Any = None) -> "RowSet":

@@ -59,10 +59,15 @@ class Searcher:
     """Rows, and the engines built on them so far. A `scaling` applies to the rows and to every query."""
 
     def __init__(
-        self, rows: Tensor, metric: Metric, scaling: Scaling | None = None, groups: Groups | None = None
+        self,
+        rows: Tensor,
+        metric: Metric,
+        scaling: Scaling | None = None,
+        groups: Groups | None = None,
+        borrowed: bool = False,
     ) -> None:
         self.metric, self.scaling, self.groups, self.device = metric, scaling, groups, rows.device
-        self._on_cpu = rows.is_cpu
+        self._on_cpu, self._borrowed = rows.is_cpu, borrowed
         if scaling is not None:
             with room_for(rows, rows.device), torch.inference_mode(False):
                 rows = scaling.rows(rows)
@@ -124,7 +129,8 @@ class Searcher:
             yield Chunk(0, NeighborLists.empty(0, k, self.device))
             return
         among_rows = self._are_the_rows(queries)
-        size = options.chunk_for(total, k + 1 + request.tie_room // 4, self.rows, among_rows)
+        in_place = among_rows and not isinstance(self.rows, Stacked)
+        size = options.chunk_for(total, k + 1 + request.tie_room // 4, self.rows, in_place)
         if options.chunk_size is None and size > (whole := getattr(query_groups, "length", size)):
             size -= size % whole
         for start in range(0, total, size):
@@ -213,7 +219,8 @@ class Searcher:
             return queries.rows is None
         rows = self.rows
         alike = queries.shape == rows.shape and isinstance(queries, Tensor) and isinstance(rows, Tensor)
-        return alike and queries.data_ptr() == rows.data_ptr() and queries.stride() == rows.stride()
+        alike = alike and queries.data_ptr() == rows.data_ptr() and queries.stride() == rows.stride()
+        return alike and queries.dtype == rows.dtype
 
     def _prepared(self, rows: Tensor) -> Tensor:
         rows = stored_like(rows, self.rows) if self.rows.shape[0] else rows
@@ -281,29 +288,31 @@ class Searcher:
         return (lists[0] if len(lists) == 1 else merge(lists, k)).first(k)
 
     def _within(self, queries: Tensor, task: Task, groups: Groups | None) -> RaggedLists:
-        count = queries.shape[0]
-        by_part = [RaggedLists.empty(count, self.device)]
+        by_part = [RaggedLists.empty(queries.shape[0], self.device)]
         for part in self._current_parts():
             if groups is not None:
-                plans = list(self._grouping(part).plans(queries, groups, task))
-            else:
-                plans = [(None, plan)] if (plan := Plan.of(part, queries, task)) else []
-            if plans and plans[0][0] is None:
-                distinct, places = plans[0][1].distinct(queries)
-                found = plans[0][1].within(distinct)
+                by_part.append(self._grouped_within(part, queries, task, groups))
+            elif (plan := Plan.of(part, queries, task)) is not None:
+                distinct, places = plan.distinct(queries)
+                found = plan.within(distinct)
                 by_part.append(found if places is None else found.take(places))
-            elif plans:
-                pieces = [plan.within(take(queries, which)) for which, plan in plans if which is not None]
-                answered = torch.cat([which for which, _ in plans if which is not None])
-                places = answered.new_full((count,), len(answered))  # an empty list, for those with no group
-                places[answered] = torch.arange(len(answered), device=self.device)
-                by_part.append(RaggedLists.joined([*pieces, RaggedLists.empty(1, self.device)]).take(places))
         return ragged.merge(by_part)
+
+    def _grouped_within(self, part: Part, queries: Tensor, task: Task, groups: Groups) -> RaggedLists:
+        pieces = [RaggedLists.empty(1, self.device)]  # list 0, for each query that no plan answers
+        places, lists = torch.zeros(queries.shape[0], dtype=torch.int64, device=self.device), 1
+        for which, plan in self._grouping(part).plans(queries, groups, task):
+            if which is None:
+                return plan.within(queries)
+            pieces.append(plan.within(take(queries, which)))
+            places[which] = torch.arange(lists, lists + len(which), device=self.device)
+            lists += len(which)
+        return RaggedLists.joined(pieces).take(places)
 
     def _grouping(self, part: Part) -> Grouping:
         groups = self.groups
         assert groups is not None
-        return self._groupings.get(part, lambda _: Grouping(part, groups))
+        return self._groupings.get(part, lambda _: Grouping(part, groups, self._borrowed))
 
     def _current_parts(self) -> tuple[Part, ...]:
         """All the rows. Those added since an index was built are searched apart, until a rebuild pays."""
