@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from ._models import custom_op as _custom_op  # noqa: F401  (an exported program needs its operator)
 from ._models import released_pickles
 from ._models.classifier import KNNClassifier
+from ._models.explanation import Explanation, Votes
 from ._models.loading import load
-from ._models.model import Explanation, Votes
 from ._models.probing import probe
 from ._models.regressor import KNNRegressor
 from ._models.tuning import Trial, Tuning, tune

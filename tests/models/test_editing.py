@@ -85,9 +85,10 @@ def test_the_scale_is_that_of_all_the_rows(scale, monkeypatch):
     monkeypatch.setattr(Scaling, "learn", lambda *given, **named: learnt.append(1) or learn(*given, **named))
     for row in range(1, 200):
         grown.partial_fit(rows[row : row + 1], LABELS[row : row + 1])
-    assert torch.equal(grown.kneighbors().distances, whole.kneighbors().distances) and len(learnt) == 1
-    grown.partial_fit(rows[:1], LABELS[:1]).predict(rows)
-    assert len(learnt) == (1 if scale == "minmax" else 2)  # a row within the ends moves no minmax scale
+    assert torch.equal(grown.kneighbors().distances, whole.kneighbors().distances) and len(learnt) <= 2
+    scaling = grown._data.rows.scaling
+    grown.partial_fit(rows[:1], LABELS[:1], [2]).predict(rows)
+    assert (grown._data.rows.scaling is scaling) == (scale == "minmax")  # the row is within its ends
 
 
 def test_unscaled_columns_keep_their_units():

@@ -147,3 +147,10 @@ def test_a_pickle_names_no_private_class():
     model = torchknn.KNNClassifier(1, scale="standard").fit(ROWS, list("aabb")).remove([0])
     names = [text for _, text, _ in pickletools.genops(pickle.dumps((model, model.explain()))) if text]
     assert [name for name in names if "torchknn" in str(name)] == ["torchknn"]
+
+
+def test_a_file_holds_nothing_of_a_removed_row(tmp_path):
+    model = torchknn.KNNClassifier(1).fit(np.r_[ROWS, ROWS + 0.5], ["secret", *"abababa"])
+    model.remove([0]).save(tmp_path / "model")
+    content = (tmp_path / "model").read_bytes()
+    assert b"secret" not in content and np.float64(150).tobytes() not in content

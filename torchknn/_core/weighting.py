@@ -56,15 +56,11 @@ def tied_distances(keys: Tensor, distances: Tensor, tied: Tensor, metric: Metric
     a vote. The middle of the key's range stands in for it or, if there is one, the root of a short number:
     that is the very distance between rows of small whole numbers.
     """
-    if metric.kind == Kind.GENERAL:
-        middle = exp2(keys.double() * (1 / metric.powers.steps))
-    else:
-        middle = keys.abs().view(torch.float64).copysign(distances.detach())
-    if metric.kind == Kind.EUCLIDEAN:
-        root = sqrt((middle * middle).float().double())
-        middle = torch.where(metric.key(root) == keys, root, middle)
-    chosen = torch.where(tied, middle, distances.detach())
-    return _with_gradient_of(distances, chosen)
+    if not keys.is_cpu:  # picking them out would be a wait
+        return _with_gradient_of(distances, torch.where(tied, _middle(keys, metric), distances.detach()))
+    values, chosen = distances.detach().numpy().copy(), tied.numpy()
+    values[chosen] = _middle(torch.from_numpy(keys.numpy()[chosen]), metric).numpy()
+    return _with_gradient_of(distances, torch.from_numpy(values))
 
 
 def evened(keys: Tensor, weights: Tensor) -> Tensor:
@@ -89,6 +85,16 @@ def unit_of(weights: Tensor) -> Tensor:
 def near_one(weights: Tensor) -> Tensor:
     """Each query's weights in their own `unit_of`."""
     return weights / unit_of(weights)
+
+
+def _middle(keys: Tensor, metric: Metric) -> Tensor:
+    if metric.kind == Kind.GENERAL:
+        return exp2(keys.double() * (1 / metric.powers.steps))
+    middle = keys.view(torch.float64) if metric.follows_norm else keys.abs().view(torch.float64) * keys.sign()
+    if metric.kind != Kind.EUCLIDEAN:
+        return middle
+    root = sqrt((middle * middle).float().double())
+    return torch.where(metric.key(root) == keys, root, middle)
 
 
 def _with_gradient_of(source: Tensor, values: Tensor) -> Tensor:

@@ -33,9 +33,10 @@ from torchknn._util.options import check_choice
 
 from .class_weights import ClassWeights, check_class_weight, class_weights
 from .examples import score_weights
+from .explanation import Explanation
 from .exporting import exportable
 from .inquiry import Inquiry
-from .model import Explanation, KNNModel
+from .model import KNNModel
 from .training_set import TrainingSet
 
 _MANY_LISTS = 512

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +15,7 @@ from torchknn._core.vote import Poll
 from torchknn._core.weighting import Weighting
 from torchknn._search.chunks import Chunk, Results
 from torchknn._search.neighbors import like_queries
-from torchknn._search.options import SearchOptions
+from torchknn._search.options import Progress, SearchOptions
 from torchknn._search.searcher import Own
 from torchknn._util.errors import InputError
 
@@ -101,6 +102,10 @@ class Inquiry(NamedTuple):
             yield self._replace(queries=self.queries._replace(batch=(total,)))
             return
         for start in range(0, total, size):
-            report = progress and (lambda done, _, start=start: progress(start + done, total))
+            report = None if progress is None else partial(_report, progress, start, total)
             queries = self.queries.part(start, min(start + size, total))
             yield self._replace(queries=queries, options=self.options._replace(progress=report))
+
+
+def _report(progress: Progress, start: int, total: int, done: int, _: int) -> None:
+    progress(start + done, total)

@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from torchknn._core.frames import check_aligned, column_positions
-from torchknn._core.labels import Labels
 from torchknn._core.metric import Kind, Metric
 from torchknn._core.scaling import SCALES
 from torchknn._core.weighting import Weighting, Weights, check_weights
@@ -26,6 +25,7 @@ from torchknn._util.threads import writing
 
 from .class_weights import ClassWeights
 from .examples import read_examples
+from .explanation import Explanation, Votes
 from .exporting import exportable
 from .inquiry import Inquiry, Queries
 from .module import FittedModule
@@ -33,46 +33,6 @@ from .training_set import TrainingSet, fields_of
 from .voters import TIES
 
 _EXPLAINED_CELLS = 1 << 23
-
-
-class Explanation(NamedTuple):
-    """Predictions with their grounds.
-
-    Attributes:
-        predictions: As from `predict`.
-        probabilities: (..., classes), as from `predict_proba`. None from a regressor.
-        distances, indices: (..., k), as from `kneighbors`. `indices` holds the rows' ids.
-        labels: (..., k) labels or targets of the neighbours. Where an index is -1, they mean nothing.
-
-    Example:
-        >>> import torchknn
-        >>> torchknn.KNNClassifier(k=2).fit([[0.0], [1.0]], ["a", "b"]).explain([[0.9]]).labels.tolist()
-        [['b', 'a']]
-    """
-
-    predictions: Labels
-    probabilities: Tensor | None
-    distances: Tensor
-    indices: Tensor
-    labels: Labels
-
-
-class Votes(NamedTuple):
-    """How the k places were filled, before any weighting.
-
-    Attributes:
-        counts: (..., classes) places that each class took, in fractions where they were shared. None from
-            a regressor.
-        unlisted: (...) further rows at the distance of the k-th neighbour.
-
-    Example:
-        >>> import torchknn
-        >>> torchknn.KNNRegressor(k=1).fit([[0.0], [0.0], [0.0]], [1, 2, 3]).votes([[1.0]])
-        Votes(counts=None, unlisted=tensor([2]))
-    """
-
-    counts: Tensor | None
-    unlisted: Tensor
 
 
 class KNNModel(FittedModule):

@@ -66,7 +66,7 @@ class FittedModule(nn.Module):
     def _state(self, data: TrainingSet | None) -> tuple[Header, Tensors]:
         """The saved state, with the options."""
         self._check_options()
-        header, tensors = saved_state.state_of(data)
+        header, tensors = saved_state.state_of(data, getattr(self, "class_weight", None))
         options = saved_state.saved_options({name: getattr(self, name) for name in self.saved_options})
         return header | {"kind": self.kind, "options": options}, tensors
 
@@ -114,7 +114,8 @@ class FittedModule(nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         """A module's attributes, with the saved state in place of the training set."""
-        return super().__getstate__() | {"_data": saved_state.state_of(self._data)}
+        saved = saved_state.state_of(self._data, getattr(self, "class_weight", None))
+        return super().__getstate__() | {"_data": saved}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         saved = state["_data"]  # in version 1: None, or just the tensors

@@ -13,9 +13,10 @@ from torchknn._util.errors import Argument, InputError, InputTypeError
 from torchknn._util.one_thread import cast
 
 from .examples import score_weights
+from .explanation import Explanation
 from .exporting import exportable
 from .inquiry import Inquiry
-from .model import Explanation, KNNModel
+from .model import KNNModel
 
 
 class KNNRegressor(KNNModel):

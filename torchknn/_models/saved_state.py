@@ -26,8 +26,11 @@ _OPTIONS_OF_VERSION_1 = {"ties": "first", "max_distance": math.inf, "unscaled": 
 """What the options that came later must be, for a model of format version 1 to answer as it did."""
 
 
-def state_of(data: TrainingSet | None) -> tuple[Header, Tensors]:
-    """The state of a training set, sharing its memory where it can."""
+def state_of(data: TrainingSet | None, class_weight: Any = None) -> tuple[Header, Tensors]:
+    """The state of a training set, sharing its memory where it can.
+
+    Nothing of a removed row is in it, but for a class's name where `class_weight` still has that.
+    """
     header: Header = {"version": FORMAT_VERSION}
     if data is None:
         return header, {}
@@ -35,7 +38,8 @@ def state_of(data: TrainingSet | None) -> tuple[Header, Tensors]:
     tensors = rows.tensors()
     header |= {"names": data.names, "target_names": data.target_names, "next_id": rows.next_id}
     header |= {"scale": data.scale, "unscaled": list(data.unscaled)}
-    header["former_classes"] = sorted(data.former_classes, key=str)
+    named = class_weight if isinstance(class_weight, Mapping) else ()
+    header["former_classes"] = sorted((label for label in data.former_classes if label in named), key=str)
     if rows.scaling is not None and not data.stale:
         tensors |= {"shift": rows.scaling.shift, "spread": rows.scaling.spread}
     if classes is not None and classes.dtype.kind == "O":
@@ -89,7 +93,7 @@ def upgraded(header: Header, tensors: Mapping[str, Tensor], classifies: bool) ->
     text = header_in(tensors["text"]) if "text" in tensors else {}
     options = _OPTIONS_OF_VERSION_1 | ({"outlier_label": None} if classifies else {})
     options |= {"scale": text.get("scale")} if text else {}
-    fitted = {"target_names": None, "scale": None, "unscaled": [], "next_id": 0} | text
+    fitted: Header = {"target_names": None, "scale": None, "unscaled": [], "next_id": 0} | text
     header = fitted | header | {"version": FORMAT_VERSION, "options": header.get("options", {}) | options}
     return header, {name: tensor for name, tensor in tensors.items() if name != "text"}
 

@@ -71,7 +71,7 @@ class _ShardedSet(TrainingSet):
         return self._shards.replaced(self.rows)
 
     @property
-    def dtype(self) -> torch.dtype:  # type: ignore[override]
+    def dtype(self) -> torch.dtype:
         return self._shards.dtype
 
     def search(

@@ -87,8 +87,8 @@ class Sweep:
             divided |= tie.sums.gather(1, nearest) != tie.rows
         which = divided[:, 0].nonzero()[:, 0]
         tie = None if tie is None else tie._replace(rows=take(tie.rows, which), sums=take(tie.sums, which))
-        details = {"share": poll.share, "short": poll.empty is not None}
-        rest = Poll(poll.lists.take(which), poll.metric, take(poll.targets, which), tie=tie, **details)
+        lists, targets, short = poll.lists.take(which), take(poll.targets, which), poll.empty is not None
+        rest = Poll(lists, poll.metric, targets, share=poll.share, short=short, tie=tie)
         return which, Sweep(self.voters, rest, self.ks)
 
     def _running(self, weighting: Weighting, class_weights: Tensor | None) -> Count:

@@ -24,7 +24,7 @@ from torchknn._engines.interface import Copies
 from torchknn._search.plan import TiedRows
 from torchknn._util.one_thread import take
 
-MOST_ENTRIES = 1 << 20
+MOST_ENTRIES = 1 << 18
 """Lists whose tally would be larger are taken in halves."""
 
 _FEW_CLASSES = 8
@@ -62,7 +62,7 @@ class Tallier:
         self.outputs = 0 if classes is not None else targets.shape[1:].numel()
         self.width = (1 + self.outputs if classes is None else classes) + 1
         self.plain = classes is not None and classes <= _FEW_CLASSES and weights is None
-        self._step = max(1, MOST_ENTRIES // (4 * (1 + LIMBS * (1 + self.outputs))))
+        self._step = max(1, MOST_ENTRIES // (1 + LIMBS * (1 + self.outputs)))
         self._tables = WeakKeyDictionary[Copies, Tensor]()
         self._groups = WeakKeyDictionary[Copies, _Groups]()
 

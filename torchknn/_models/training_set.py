@@ -148,8 +148,9 @@ class TrainingSet:
             None if self.classes is None or more.classes is None else union([self.classes, more.classes])
         )
         weighted = self.weights is not None or more.weights is not None
+        # Asked before the rows are read, as another thread's search may bring their scaling up to date.
+        stale = self.scale is not None and not self._spans(more.rows.rows)
         rows, added = self.recoded(classes, weighted), more.recoded(classes, weighted)
-        stale = self.scale is not None and (weighted or not self._spans(added.rows))
         rows = rows.replaced(scaling=None) if stale and rows.scaling is not None else rows
         grown = self._with(rows.extended(added.rows, fields_of(added), ids), classes, stale)
         if classes is self.classes:
@@ -229,13 +230,17 @@ class TrainingSet:
         rows = self.rows.rows
         if self.scale != "minmax" or self.stale or not isinstance(more, Tensor) or more.dtype != rows.dtype:
             return False
-        (low, high), more = self._ends, more.to(rows.device)
-        return bool(((more >= low) & (more <= high)).all())
+        ends, more = self._ends, more.to(rows.device)
+        return ends is not None and bool(((more >= ends[0]) & (more <= ends[1])).all())
 
     @cached_property
-    def _ends(self) -> tuple[Tensor, Tensor]:
-        rows = self.rows.rows if self.rows.live is None else self.of_live(self.rows.rows)
-        return rows.amin(0), rows.amax(0)
+    def _ends(self) -> Tensor | None:
+        """Each column's least and greatest value, if those alone give the scaling that is in use."""
+        rows = self.rows.rows if self.counting is None else self.rows.rows[self.counting]
+        ends = torch.stack([rows.amin(0), rows.amax(0)])
+        return (
+            ends if Scaling.learn(ends, "minmax", unscaled=self.unscaled).same_as(self.rows.scaling) else None
+        )
 
     def has_any(self, mask: Tensor | None) -> bool:
         return len(self) > 0 if mask is None else bool(mask.any())

@@ -101,10 +101,11 @@ def _header(path: str | os.PathLike[str], entries: dict[str, str]) -> Header:
 
 def _checksum(text: str, tensors: Tensors) -> str:
     """The CRC-32 of the header, each tensor's name, dtype and shape, and the CRC-32s of their blocks."""
-    layout, blocks = [], []
+    layout = []
+    blocks: list[memoryview] = []
     for name, tensor in sorted(tensors.items()):
         layout.append([name, str(tensor.dtype), list(tensor.shape)])
-        content = tensor.reshape(-1).view(torch.uint8).numpy() if tensor.numel() else b""
+        content = tensor.reshape(-1).view(torch.uint8).numpy().data if tensor.numel() else memoryview(b"")
         blocks += [content[start : start + _BLOCK_BYTES] for start in range(0, len(content), _BLOCK_BYTES)]
     sums = [0] * len(blocks)
 
