@@ -15,6 +15,8 @@ from .loading import MODELS
 _models = WeakTensorKeyDictionary()
 """The model made from each program's constants, so that its index lasts as long as they do."""
 
+_SCHEMA = "(Tensor queries, Tensor[] tensors, str call) -> Tensor[]"  # torch 2.6 cannot infer it
+
 _parsed = lru_cache(maxsize=16)(json.loads)
 
 
@@ -31,7 +33,7 @@ def _results(queries: Tensor, tensors: list[Tensor], call: str) -> list[Tensor]:
     return list(answer) if isinstance(answer, tuple) else [answer]
 
 
-@torch.library.custom_op("torchknn::answer", mutates_args=(), **WAITS_FOR_THE_HOST)
+@torch.library.custom_op("torchknn::answer", mutates_args=(), schema=_SCHEMA, **WAITS_FOR_THE_HOST)
 def _answer(queries: Tensor, tensors: list[Tensor], call: str) -> list[Tensor]:
     with torch.no_grad():  # compiled code relies on torch's own alignment and strides
         return [x.clone(memory_format=torch.contiguous_format) for x in _results(queries, tensors, call)]
