@@ -24,6 +24,7 @@ from torchknn._engines.compiled.codegen.simd import (
     Memory,
     Value,
     Variable,
+    constant,
     loop,
     trailing_zeros,
     when,
@@ -31,11 +32,13 @@ from torchknn._engines.compiled.codegen.simd import (
 )
 from torchknn._engines.compiled.screen.codes import ERROR, NORM, TERMS, Codes
 from torchknn._engines.compiled.screen.panels import BAND, PANEL
+from torchknn._util.threads import parallel_for
 
 from .centres import Centres, score_band
 
 _ROUNDING = 2.0**-19
 _USUALLY_WANTED = 192
+_VALUES_AT_ONCE = 1 << 24
 
 
 class Table(NamedTuple):
@@ -47,13 +50,9 @@ class Table(NamedTuple):
     @staticmethod
     def empty(centres: Centres) -> "Table":
         """The table before any row is in it. Until it is `finished`, `floors` has a row for each b."""
-        count, points = centres.cells, torch.from_numpy(centres.points())
-        squares = points.square().sum(1) * (1 + 2.0**-30)  # the excess covers the cancellation in float64
-        widths = np.ones((count, centres.padded), np.float32)
-        for first in range(0, count, 256):
-            some = slice(first, first + 256)
-            apart = torch.addmm(squares[some, None] + squares, points[some], points.T, alpha=-2)
-            widths[some, :count] = np.sqrt(apart.numpy()) * (2 + 2.0**-20) + 2.0**-60
+        points, widths = centres.points(), np.ones((centres.cells, centres.padded), np.float32)
+        step = 1 + _VALUES_AT_ONCE // points.size
+        parallel_for(lambda start, stop: _measure_widths(points, start, stop, widths), len(points), step)
         return Table(np.full_like(widths, np.inf), widths)
 
     def finished(self, centres: Centres) -> "Table":
@@ -86,6 +85,23 @@ class Wanted(NamedTuple):
         slots, gaps = np.empty(total, np.int32), np.empty(total, np.float32)
         _sort_by_cell(self, ends, slots, gaps)
         return ends, slots, gaps
+
+
+@kernel
+def _measure_widths(points: np.ndarray, start: int, stop: int, widths: np.ndarray) -> None:
+    for one in range(start, stop):
+        for other in range(one + 1):
+            apart = np.sqrt(_squared_distance(points, points.shape[1], one, other))
+            widths[one, other] = widths[other, one] = apart * (2 + 2.0**-20) + 2.0**-60
+
+
+@inline(types.float64)
+def _squared_distance(points: Memory, size: Value, one: Value, other: Value) -> Value:
+    total = Variable(constant(0, torch.float64, 16))
+    with loop(0, size, 16) as column:
+        difference = points.load(one * size + column, 16) - points.load(other * size + column, 16)
+        total.value = total.value.addcmul(difference, difference)
+    return total.value.fold()
 
 
 @kernel

@@ -59,8 +59,9 @@ class Cells:
         padded = (sizes + PANEL - 1) // PANEL * PANEL
         self.starts = padded.cumsum() - padded
         self.stops = self.starts + sizes
-        filled = np.arange(padded.sum()) < self.stops.repeat(padded)
-        order = members[filled.cumsum() - 1]  # the padding repeats a cell's last row
+        filled = np.tile([True, False], len(sizes)).repeat(np.stack([sizes, padded - sizes], 1).ravel())
+        order = np.zeros(len(filled), np.int64)
+        order[filled] = members
         self.presence = Presence(order, filled)
         self.screen = ladder.build(coding, index.metric, rows, order, self.presence.all)
 

@@ -43,10 +43,13 @@ class Centres(NamedTuple):
         return Centres(coding, codes, len(points), norms.size)
 
     def points(self) -> np.ndarray:
-        """Their exact coordinates."""
+        """Their exact coordinates, padded with zeros to a multiple of 16."""
         panels = self.codes.words.view(np.uint8).reshape(-1, self.coding.words, PANEL, 4)
         signed = (panels.transpose(0, 2, 1, 3).reshape(self.padded, -1) - np.uint8(ROW_BIAS)).view(np.int8)
-        return (signed * self.codes.term(SCALE).reshape(-1, 1).astype(np.float64))[: self.cells]
+        points = np.zeros((self.padded, self.coding.width))
+        points[:, : signed.shape[1]] = signed
+        points *= self.codes.term(SCALE).reshape(-1, 1)
+        return points[: self.cells]
 
     def scratch(self) -> np.ndarray:
         """Room for `score_band`."""

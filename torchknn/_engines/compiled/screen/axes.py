@@ -11,6 +11,7 @@ from .costs import AXES
 
 _SAMPLE = 1536
 _SAMPLED_VALUES = 1 << 23
+_FEW = 48
 _ENOUGH = 0.85
 
 
@@ -21,11 +22,9 @@ def principal_axes(rows: Tensor, metric: Metric, frame: Frame) -> np.ndarray | N
     one int8 scale suits them all.
     """
     size = min(_SAMPLE, _SAMPLED_VALUES // rows.shape[1])
-    if size < 2 * AXES:
+    if size < 2 * AXES or not _may_have_axes(_framed(rows, metric, frame, _FEW).numpy()):
         return None
-    framed = torch.from_numpy(sample_coordinates(rows, metric, size))
-    framed.sub_(torch.from_numpy(frame.centre)).mul_(frame.gain).clamp_(-CLAMP, CLAMP)
-    framed /= framed.norm(dim=1, keepdim=True).clamp(min=1.0)
+    framed = _framed(rows, metric, frame, size)
     learnt, held_out = framed[size // 16 :], framed[: size // 16]
     random = torch.randn(
         len(learnt), AXES, generator=torch.Generator().manual_seed(0), dtype=torch.float64, device="cpu"
@@ -35,3 +34,18 @@ def principal_axes(rows: Tensor, metric: Metric, frame: Frame) -> np.ndarray | N
     if not float((held_out @ axes).square().sum()) > _ENOUGH * float(held_out.square().sum()):
         return None
     return (axes @ torch.linalg.qr(random[:AXES]).Q).numpy()
+
+
+def _framed(rows: Tensor, metric: Metric, frame: Frame, size: int) -> Tensor:
+    """A sample in the frame, with no row longer than 1."""
+    framed = torch.from_numpy(sample_coordinates(rows, metric, size))
+    framed.sub_(torch.from_numpy(frame.centre)).mul_(frame.gain).clamp_(-CLAMP, CLAMP)
+    return framed.div_(framed.norm(dim=1, keepdim=True).clamp(min=1.0))
+
+
+def _may_have_axes(few: np.ndarray) -> bool:
+    """Axes that hold a share s of the variance make unit rows' mean squared product at least s^2 / AXES."""
+    products = np.einsum("ij,kj->ik", few, few)
+    lengths = products.diagonal().copy()
+    np.fill_diagonal(products, 0)
+    return bool(np.square(products).mean() >= 0.7 * (_ENOUGH * lengths.mean()) ** 2 / AXES)

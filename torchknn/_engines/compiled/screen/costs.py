@@ -19,7 +19,10 @@ def byte_pair_nanoseconds(columns: int) -> float:
 
 def survivor_nanoseconds(metric: Metric, rows: int, columns: int, k: int) -> float:
     """All that a query spends on the rows that a screen cannot rule out."""
-    return min(rows, 15 + 2.5 * k) * (30 + measure_nanoseconds(metric, columns) + insert_nanoseconds(k) / 3)
+    survivors = (15 + 2.5 * k) * (
+        1 + (columns / 2000) ** 1.5
+    )  # the more columns, the more alike all distances
+    return min(rows, survivors) * (30 + measure_nanoseconds(metric, columns) + insert_nanoseconds(k) / 3)
 
 
 def repays_projection(rows: int, queries: int) -> bool:

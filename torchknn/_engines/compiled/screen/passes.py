@@ -139,4 +139,4 @@ class Pass:
         self._coding = coding._replace(centre=np.zeros_like(coding.centre), gain=1.0)
         centre = torch.from_numpy(-coding.centre[: unit.columns])
         parts = queries.split(1 + (1 << 14) // unit.columns)
-        self._shifts = torch.cat([(part * centre).sum(1) for part in parts]).numpy()
+        self._shifts = np.concatenate([(part * centre).sum(1).numpy() for part in parts])
