@@ -29,6 +29,7 @@ _LONGEST_PADDED = 128
 """Up to this `max_num_neighbors`, lists of that length cost less than finding all within the radius."""
 
 
+@uncompiled
 @from_any_device
 def knn(
     x: Tensor,
@@ -62,6 +63,7 @@ def knn(
     return _edges(x, y, check_count("k", k), math.inf, {"batch_x": batch_x, "batch_y": batch_y}, cosine)
 
 
+@uncompiled
 @from_any_device
 def knn_graph(
     x: Tensor,
@@ -98,6 +100,7 @@ def knn_graph(
     return edges.flip(0) if flow == "source_to_target" else edges
 
 
+@uncompiled
 @from_any_device
 def radius(
     x: Tensor,
@@ -131,6 +134,7 @@ def radius(
     return _edges(x, y, _most(max_num_neighbors), _radius(r), {"batch_x": batch_x, "batch_y": batch_y})
 
 
+@uncompiled
 @from_any_device
 def radius_graph(
     x: Tensor,
@@ -184,7 +188,6 @@ def _points(name: str, points: Any) -> Tensor:
     return points[:, None] if points.ndim == 1 else points
 
 
-@uncompiled
 @torch.no_grad()
 def _edges(x: Any, y: Any, k: int | None, r: float, batches: dict[str, Any], cosine: bool = False) -> Tensor:
     """Each query above each of its neighbours. With no `y`, each point of `x` among the others."""

@@ -112,6 +112,13 @@ def test_vmap_and_grad():
     assert torch.equal(nested[1], torchknn.knn(None, CLOUDS, 2).indices)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_compiled_vmap_keeps_its_gradients():
+    compiled = torch.compile(torch.vmap(loss), fullgraph=True, backend="aot_eager")
+    found, expected = (with_gradients(each, QUERIES, CLOUDS, MASK) for each in (compiled, loss))
+    torch.testing.assert_close(found[1:], expected[1:])
+
+
 def test_groups_under_vmap():
     def indices(cloud):
         return torchknn.knn(None, cloud, 2, groups=torch.arange(7) % 2).indices

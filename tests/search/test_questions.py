@@ -1,6 +1,7 @@
 """Radius, filters, each row among the others, and ties, against the oracle, on every engine."""
 
 import math
+import sys
 from collections import Counter
 
 import numpy as np
@@ -201,7 +202,20 @@ def test_a_result_too_large_is_refused_early_with_its_size(monkeypatch):
         torchknn.radius(rows, rows, 9, progress=lambda *call: calls.append(call))
     with pytest.raises(MemoryError, match="k is 1e"):
         torchknn.knn(rows, rows, 10**12, max_distance=1)
+    with pytest.raises(MemoryError, match="k is 15000, which gives about 300,000,000"):
+        torchknn.knn(rows, rows, 15_000)
     assert not calls
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
+def test_a_container_has_less_room_than_its_machine(monkeypatch, tmp_path):
+    monkeypatch.setattr(room, "_CONTAINER_LIMIT", tmp_path / "memory.max")
+    asked = 5_000_000, 32, "r", 1.0, torch.device("cpu")
+    room._CONTAINER_LIMIT.write_text("max\n")
+    room.check_room(*asked)
+    room._CONTAINER_LIMIT.write_text(f"{100 << 20}\n")
+    with pytest.raises(MemoryError, match=r"and 0.0 GiB of memory is free"):
+        room.check_room(*asked)
 
 
 @pytest.mark.parametrize(

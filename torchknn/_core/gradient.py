@@ -33,12 +33,30 @@ def attach(
     `owners` has the query of each. `metric` and `p` are the arguments of `Metric.named`. The rows may be
     `Stacked`.
     """
+    if torch.compiler.is_dynamo_compiling() and is_transformed():
+        return _expanded(distances, indices, queries, rows, Metric.named(metric, p))
     if not isinstance(rows, Tensor) or (_is_inference(rows) and not is_transformed()):
         # Autograd cannot keep such rows. Copy just those that were found.
         found, places = indices.clamp(min=0).unique(return_inverse=True)
         rows, indices = rows[found[: len(rows)].to(rows.device)], places.masked_fill(indices < 0, -1)
     queries, rows = (points.clone() if _is_inference(points) else points for points in (queries, rows))
     return _Distances.apply(distances, indices, owners, queries, rows, metric, p)
+
+
+def _expanded(distances: Tensor, indices: Tensor, queries: Tensor, rows: Tensor, metric: Metric) -> Tensor:
+    """`attach` for (queries, k) lists in plain operations, right to the second derivative.
+
+    Inside a compiled `vmap`, no tensor seems to need a gradient, and the compiler drops `_Distances`. So
+    each distance gains the trapezoid rule's change over a step of length 0.
+    """
+    if not len(rows):
+        return distances
+    asked = queries.to(rows.device).repeat_interleave(indices.shape[1], 0).double()
+    ends = asked, rows[indices.to(rows.device).flatten().clamp(min=0)].double()
+    change = torch.zeros_like(asked)
+    for end, slope in zip(ends, metric.slopes(*ends), strict=True):
+        change = change + (slope + slope.detach()) / 2 * (end - end.detach())
+    return distances + change.sum(1).view(indices.shape).to(distances).masked_fill(indices < 0, 0.0)
 
 
 def _is_inference(tensor: Tensor) -> bool:

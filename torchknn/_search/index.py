@@ -39,6 +39,7 @@ class NeighborIndex:
         tensor([[ 5, 70]])
     """
 
+    @uncompiled
     def __init__(
         self,
         references: Any,
@@ -135,6 +136,7 @@ class NeighborIndex:
         question = Question(queries, None, r, mask, query_groups)
         return self._references.within(question, self._options(engine, chunk_size, progress))
 
+    @uncompiled
     def add(self, rows: Any, ids: Any = None, groups: Any = None) -> Self:
         """Add rows. Many small additions take amortised linear time.
 
@@ -155,6 +157,7 @@ class NeighborIndex:
             self._references = self._references.extended(rows, ids, groups)
         return self
 
+    @uncompiled
     def remove(self, ids: Any) -> Self:
         """Remove rows. No other row's id changes, and the space comes back once a quarter have gone.
 
@@ -173,6 +176,7 @@ class NeighborIndex:
             self._references = self._references.without(ids)
         return self
 
+    @uncompiled
     def build(self, k: int = 10) -> Self:
         """Build now what a long run of searches would come to build, so that the first is as quick as any.
 

@@ -23,7 +23,7 @@ from torchknn._engines.interface import Request
 from torchknn._util.devices import check_device, move
 from torchknn._util.errors import Argument, InputError
 from torchknn._util.one_thread import cast
-from torchknn._util.options import check_k
+from torchknn._util.options import check_count, check_k
 from torchknn._util.tensor_file import FORMAT_VERSION, check_version
 
 from .filters import as_groups, as_mask, check_grouped
@@ -38,6 +38,7 @@ from .neighbors import (
 )
 from .options import SearchOptions
 from .radius import within
+from .room import check_room
 from .row_set import RowSet
 from .searcher import Own
 
@@ -163,8 +164,9 @@ class References(NamedTuple):
         if not filtered:
             each = len(rows) if rows.cloud is None else rows.cloud
             check_k(request.k, each, leave_one_out=question.queries is None)
+        total, k = searcher.count(asked.queries), check_count("k", request.k)
+        check_room(total * k, asked.dtype.itemsize + 8, "k", k, asked.device)
         chunks = searcher.search(asked.queries, request, options, asked.groups)
-        total = searcher.count(asked.queries)
         distances, positions = neighbors_from(chunks, total, asked.dtype, asked.device, filtered)
         distances = self._differentiable(distances, positions, None, question, asked, source)
         indices = self._indices(positions) if rows.cloud is None else self._in_clouds(positions, filtered)

@@ -1,5 +1,8 @@
 """Refusing a result that would not fit in memory, before the time is spent on it."""
 
+from contextlib import suppress
+from pathlib import Path
+
 import torch
 
 from torchknn._util.devices import free_bytes
@@ -7,6 +10,7 @@ from torchknn._util.errors import Argument, InputError
 
 SMALL_RESULT = 1 << 22
 """So many neighbours fit anywhere."""
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class ResultTooLarge(InputError, MemoryError):
@@ -37,4 +41,7 @@ def _free_bytes(device: torch.device) -> int:
     room, process = psutil.virtual_memory().available, psutil.Process()
     if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
         room = min(room, limit - process.memory_info().vms)
+    with suppress(OSError, ValueError):  # a container's limit, which psutil does not see
+        limit, used = int(_CONTAINER_LIMIT.read_text()), process.memory_info()
+        room = min(room, max(0, limit - used.rss + used.shared))
     return room
