@@ -63,10 +63,11 @@ def test_a_tie_wider_than_any_list_is_swept(attempts, monkeypatch, name):
 
 @pytest.mark.parametrize("k", [1, 7, 60])
 @pytest.mark.parametrize("name", ENGINES[1:])
-def test_copies_are_searched_as_one_and_still_rank_by_row(attempts, name, k):
+def test_copies_are_searched_as_one_and_still_rank_by_row(attempts, monkeypatch, name, k):
+    monkeypatch.setattr(engine, "_QUERIES_WORTH_MERGING", 50 if k < 60 else 500)
     random = np.random.default_rng(0)
     rows, labels = np.float32(random.normal(0, 1.5, (3000, 3)).round()), random.integers(3, size=3000)
-    queries = np.float32(random.integers(-8, 9, (60, 3)) / 2)
+    queries = np.float32(random.integers(-8, 9, (40, 3)) / 2)[random.integers(40, size=60)]
     oracle.check(knn(queries, rows, k, engine=name), queries, rows, k)
     assert "sweep" not in dict(attempts)
     found, expected = (

@@ -12,6 +12,32 @@ from torchknn._util.devices import batch_elements
 from .finish import Finished
 
 
+def runs_of_copies(rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The rows' numbers with copies together and ascending, where each run starts, and each row's run."""
+    columns = rows.shape[1]
+    step = max(1, batch_elements(rows.device) // columns)
+    factors = torch.randint(2**62, (columns,), generator=torch.Generator().manual_seed(0), device="cpu")
+    factors = (factors | 1).to(rows.device, non_blocking=True)
+    hashes = []
+    for part in rows.split(step):
+        bits = (part.double() + 0.0).view(torch.int64)  # -0.0 becomes the 0.0 that it equals
+        hashes.append(((bits ^ (bits >> 32)) * factors).sum(1))
+    members = torch.cat(hashes).argsort(stable=True)
+    # Equal hashes bring copies together, in row order; the values themselves decide what is a copy.
+    pairs = zip(members[1:].split(step), members[:-1].split(step), strict=True)
+    differs = [(rows.index_select(0, this) != rows.index_select(0, last)).any(1) for this, last in pairs]
+    starts_run = torch.cat([differs[0].new_ones(1), *differs])
+    starts = starts_run.nonzero()[:, 0]
+    return members, starts, torch.empty_like(members).scatter_(0, members, starts_run.cumsum(0).sub_(1))
+
+
+def repeated(result: Result, places: Tensor) -> Result:
+    """The result for queries that repeat those at `places`."""
+    lists, ties = result
+    ties = ties and ties._replace(counts=ties.counts[places], rows=ties.rows[places])
+    return Result(lists.take(places), ties)
+
+
 class Distinct(NamedTuple):
     """Distinct row g, in order of first appearance, has the copies `members[starts[g]:][:sizes[g]]`."""
 
@@ -23,22 +49,8 @@ class Distinct(NamedTuple):
 
     @staticmethod
     def of(rows: Tensor) -> "Distinct":
-        count, columns = rows.shape
-        step = max(1, batch_elements(rows.device) // columns)
-        factors = torch.randint(2**62, (columns,), generator=torch.Generator().manual_seed(0), device="cpu")
-        factors = (factors | 1).to(rows.device, non_blocking=True)
-        hashes = []
-        for part in rows.split(step):
-            bits = (part.double() + 0.0).view(torch.int64)  # -0.0 becomes the 0.0 that it equals
-            hashes.append(((bits ^ (bits >> 32)) * factors).sum(1))
-        members = torch.cat(hashes).argsort(stable=True)
-        # Equal hashes bring copies together, in row order; the values themselves decide what is a copy.
-        pairs = zip(members[1:].split(step), members[:-1].split(step), strict=True)
-        differs = [(rows.index_select(0, this) != rows.index_select(0, last)).any(1) for this, last in pairs]
-        starts_run = torch.cat([differs[0].new_ones(1), *differs])
-        starts = starts_run.nonzero()[:, 0]
-        sizes = starts.diff(append=starts.new_full((1,), count))
-        group = torch.empty_like(members).scatter_(0, members, starts_run.cumsum(0).sub_(1))
+        members, starts, group = runs_of_copies(rows)
+        sizes = starts.diff(append=starts.new_full((1,), len(rows)))
         firsts, order = members[starts].sort()
         return Distinct(firsts, starts[order], sizes[order], members, Copies(group, len(starts)))
 

@@ -15,13 +15,14 @@ from torchknn._util.devices import working_bytes
 
 from .attempts import Attempts, BrokenBound
 from .candidates import Ask, Screen
-from .copies import Distinct
+from .copies import Distinct, repeated, runs_of_copies
 from .finish import Finish
 from .streams import Shared
 from .triton.finish import FusedFinish, fused_points
 from .triton.trust import TRITON, KernelFailure
 
 _NARROW = 16
+_QUERIES_WORTH_MERGING = 4096
 
 
 class Index:
@@ -76,6 +77,16 @@ class TensorEngine:
         merging = mergeable and self._suspects_copies and self._has_copies()
         build = partial(Index, self.rows, self.metric, merging, kernels, self._shared)
         index = self._shared.get(merging, build)
+        if merging and len(queries) >= _QUERIES_WORTH_MERGING:  # where rows repeat, so do queries
+            members, starts, places = runs_of_copies(queries)
+            distinct = queries.index_select(0, members[starts])
+            return repeated(self._answer(index, distinct, request, kernels, False), places)
+        return self._answer(index, queries, request, kernels, mergeable and not merging)
+
+    def _answer(
+        self, index: Index, queries: Tensor, request: Request, kernels: bool, unmerged: bool
+    ) -> Result:
+        """If the index is `unmerged`, the search starts again should copies turn out to be in its way."""
         k, budget = min(request.k, index.points.rows.shape[0]), working_bytes(queries.device)
         width = k + max(request.tie_room + 8, 16 + min(k // 2, max(16, k // 8)))
         ask = Ask(request if k == request.k else request._replace(k=k), width, 1, budget)
@@ -92,7 +103,7 @@ class TensorEngine:
                 self._distrust(screen, str(broken), kernels)
             if found is not None:
                 break
-            if mergeable and not merging and self._has_copies():
+            if unmerged and self._has_copies():
                 self._suspects_copies = True
                 return self._search(queries, request, kernels)
         found = found or attempts.last_resort()
