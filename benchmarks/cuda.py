@@ -50,7 +50,7 @@ def run_module(arguments: list[str], seconds: float) -> tuple[str, list[str]]:
 def run_checks(device: str, seconds: float) -> dict[str, str]:
     """How the tests and the command line fared. The kernels' tests come first, in case time runs out."""
     kernels = ["pytest", "-q", "--tb=line", "--maxfail=20", "tests/engines/tensor/test_kernels.py"]
-    tests = [*kernels[:-1], "-x", "-m", "cuda", "-k", "not triton", *["--pretend-cuda"] * (device == "cpu")]
+    tests = [*kernels[:-1], "-m", "cuda", "-k", "not triton", *["--pretend-cuda"] * (device == "cpu")]
     command = ["torchknn_cli", "eval", "--device", device, "--json"]
     steps = {
         "kernel tests": (kernels, 0.5),

@@ -97,6 +97,24 @@ def test_one_attempt_proves_ragged_masked_searches(device, attempts, name):
 
 
 @pytest.mark.usefixtures("guarded", "unproved")
+@pytest.mark.parametrize(("p", "columns", "count"), [(2, 9, 131), (1, 66, 35), (1, 3, 1)])
+def test_blocks_of_queries(device, attempts, monkeypatch, p, columns, count):
+    monkeypatch.setattr(finish.FusedFinish, "measures", lambda metric: False)  # which is slow to interpret
+    queries, rows = oracle.hard_data("normal", 300, columns, count)
+    oracle.check(knn(queries, rows, 1, p, engine="triton", device=device), queries, rows, 1, p=p)
+    assert len(attempts) == 1 and attempts[0][0].startswith("Fused")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device; too large to interpret")
+@pytest.mark.parametrize("kind", oracle.HARD)
+@pytest.mark.parametrize(("p", "columns"), [(2, 100), (2, 200), (1, 100)])
+def test_hard_data_on_a_card(device, kind, p, columns):
+    queries, rows = oracle.hard_data(kind, 20_001, columns, 150)
+    found = knn(queries, rows, 5, p, engine="triton", device=device)
+    assert same(found, knn(queries, rows, 5, p, engine="direct")) and trust.TRITON.trusted(device)
+
+
+@pytest.mark.usefixtures("guarded", "unproved")
 def test_groups_and_clouds(device, attempts):
     random = np.random.default_rng(0)
     queries, rows = oracle.hard_data("normal", 700, 3, 11)

@@ -33,7 +33,7 @@ def _dense(job: Job) -> bool:
 
 def _measuring(job: Job) -> float:
     """The k best of one query, on the CPU."""
-    return (2 * job.k + 16) * (150 + job.columns * (150 if job.metric.kind == Kind.GENERAL else 4))
+    return (1.5 * job.k + 16) * (100 + job.columns * (100 if job.metric.kind == Kind.GENERAL else 4))
 
 
 def _direct_cost(job: Job) -> Cost:
@@ -65,8 +65,8 @@ def _tree_cost(job: Job) -> Cost | None:
     terms = min(job.rows, leaves_to_open(job.k, LEAF_ROWS, columns) * LEAF_ROWS) * columns
     if job.device.type == "cuda":
         return Cost(levels * (7 * _LAUNCH + job.rows * 0.2), terms * 0.03, call=120 * _LAUNCH)
-    term = 40 if job.metric.kind == Kind.GENERAL else 15
-    return Cost(levels * (1e5 + job.rows * 70), terms * term + _measuring(job), call=8e5)
+    term = 12 if job.metric.kind == Kind.GENERAL else 6
+    return Cost(levels * (1e5 + job.rows * 25), terms * term + _measuring(job), call=8e5)
 
 
 DIRECT = Declaration(

@@ -42,7 +42,7 @@ class Tree:
             nodes = values.view(self.columns, 1 << level, -1)
             low, high = nodes.aminmax(dim=2)
             widest = (high - low).argmax(0)[None, :, None]
-            order = nodes.gather(0, widest.expand(1, *nodes.shape[1:])).argsort(2)
+            order = _lower_half_first(nodes.gather(0, widest.expand(1, *nodes.shape[1:])))
             values, rows = nodes.gather(2, order.expand_as(nodes)), rows.view(order.shape).gather(2, order)
         values, rows = values.view(self.columns, -1, self.leaf), rows.view(-1, self.leaf)
         low, high = values.aminmax(dim=2)
@@ -93,6 +93,12 @@ class Tree:
         bounds = differences.finite(torch.cat([nearest, rest], 1), self.p)
         bounds = differences.lowered(bounds, self.p, self.columns)
         return Candidates(rows, bounds[:, :-1], bounds[:, -1:])
+
+
+def _lower_half_first(values: Tensor) -> Tensor:
+    if values.is_cpu:
+        return torch.from_numpy(values.numpy().argpartition(values.shape[2] // 2))
+    return values.argsort()
 
 
 def _at(table: Tensor, nodes: Tensor) -> Tensor:

@@ -29,7 +29,12 @@ def bounding_power(p: float) -> float:
 
 
 def norms(differences: Tensor, p: float, dim: int) -> Tensor:
-    return torch.linalg.vector_norm(differences, bounding_power(p), dim)
+    """The norms along `dim`. It may overwrite `differences`."""
+    p = bounding_power(p)
+    if not differences.is_cpu:
+        return torch.linalg.vector_norm(differences, p, dim)  # one launch, but on the CPU it is scalar code
+    sizes = differences.abs_()
+    return sizes.amax(dim) if p == math.inf else sizes.pow_(p).sum(dim).pow_(1 / p)
 
 
 def finite(values: Tensor, p: float) -> Tensor:

@@ -35,7 +35,7 @@ class FusedProducts(FusedScreen):
     def least(self, queries: Coded, terms: Tensor, out: Tensor, ask: Ask, tiling: Tiling) -> None:
         (count, tiles, depth), columns = out.shape, queries.codes.shape[1]
         blocks = math.ceil(count / tiling.queries)
-        run = max(1, min(32 if columns == tiling.step else 1, blocks * tiles // 2048))
+        run = min(32, max(2, blocks * tiles // 2048)) if columns == tiling.step else 1  # 2 proves the loop
         trust.launch(
             "bound_kernels.least_products",
             blocks * math.ceil(tiles / run),
