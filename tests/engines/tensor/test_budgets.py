@@ -45,7 +45,7 @@ def test_the_kernels_compile_well(capability, tmp_path_factory):
     pytest.importorskip("triton")
     cache = tmp_path_factory.getbasetemp() / "triton"
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(cache)}
-    searches = ["streamed", "p=1"] if capability == 90 else ["resident"]
+    searches = ["resident", "streamed", "p=1"]
     command = [sys.executable, Path(__file__).with_name("offline.py"), str(capability), *searches]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr

@@ -5,7 +5,6 @@ The tiles of all the rows are strided, so that neighbours in sorted data seldom 
 """
 
 import math
-from collections.abc import Hashable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -65,7 +64,7 @@ class FusedScreen:
         tiles = math.ceil(ask.seen(self.points) / tile)
         depth = depth_for(ask, tiles, tile)
         tiling = self.tiling(count, depth)
-        settings: Hashable = type(self), shape_of(self.points.rows, queries.rows, self.metric), tiling
+        settings = type(self).__name__, shape_of(self.points.rows, queries.rows, self.metric), tiling
         trust.TRITON.prove(
             self.device,
             settings,
