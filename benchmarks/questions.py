@@ -29,8 +29,7 @@ def cube() -> Search:
 def fashion_axes() -> Search:
     """Fashion-MNIST on its first 50 principal axes, and a radius that finds about 90 rows."""
     points = graph_data.principal_coordinates(70_000)
-    near = np.concatenate([np.linalg.norm(points - point, axis=1) for point in points[::700]])
-    return Search(points, points[::7].copy(), radius=float(np.partition(near, 9000)[9000]) + 1e-3)
+    return Search(points, points[::7].copy(), radius=700.0)
 
 
 def clouds(count: int, rows: int, columns: int, k: int) -> Search:

@@ -46,7 +46,7 @@ def offers(job: Job, built: frozenset[str], compiled: bool) -> tuple[Offer, ...]
         usable = (compiled or not engine.compiled) and (engine.spans or not job.spans) and can_do(engine, job)
         if usable and (cost := engine.cost(job)) is not None:
             cost = cost._replace(build=0.0) if engine.name in built else cost
-            found.append(Offer(cost.build + cost.call + cost.query * job.queries, engine, cost))
+            found.append(Offer(cost.build + cost.call * job.calls + cost.query * job.queries, engine, cost))
     return tuple(sorted(found, key=lambda offer: offer.nanoseconds))
 
 

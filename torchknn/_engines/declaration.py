@@ -27,6 +27,7 @@ class Job(NamedTuple):
     spans: bool = False
     sparse: bool = False
     among_rows: bool = False  # whether the queries are the rows
+    calls: int = 1  # roughly, that the queries come in
 
 
 class Cost(NamedTuple):

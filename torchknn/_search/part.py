@@ -94,17 +94,18 @@ class Part:
         if not rows:
             return None
         k, expected = min(request.k, self.count), self.served + task.to_come
+        calls = _roughly(max(1, expected // queries.shape[0]))
         if selection is None:
             first_row = request.first_row if isinstance(self.numbers, int) and not self.numbers else None
             if first_row is not None and first_row + queries.shape[0] > self.count:
                 first_row = None
             request = Request(k, request.max_distance, None, None, request.tie_room, first_row, expected)
-            job = self.job(expected, k, among_rows=first_row is not None)
+            job = self.job(expected, k, among_rows=first_row is not None, calls=calls)
             chosen = choice.named(task.engine, job) or self._fastest(job, queries, request)
             self.served += queries.shape[0]
             return self, chosen, request
         request = Request(k, request.max_distance, selection.allowed, None, request.tie_room, None, expected)
-        job = self.job(expected, k, share=float(f"{rows / self.count:.2g}"))
+        job = self.job(expected, k, share=float(f"{rows / self.count:.2g}"), calls=calls)
         engine = choice.named(task.engine, job)
         if engine is None and not self._copy_pays(job, selection, task):
             engine = self._fastest(job, queries, request)

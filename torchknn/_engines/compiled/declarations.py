@@ -19,7 +19,7 @@ def _scan_cost(job: Job) -> Cost:
     rows = max(1.0, job.rows * job.share)
     measured = min(rows, 1.3 * _measured(job) * (1 + math.log(max(1, rows / max(1024, job.k)))))
     sweeping = rows * (job.columns + 3) * SCAN_STEP * (1 if job.metric.p == 2 else 1.3)
-    reading = (job.rows * 0.5 + rows * (1.5 + job.columns * 0.15)) / min(job.queries, 64)
+    reading = (job.rows * 0.5 + rows * (1.5 + job.columns * 0.15)) / min(job.queries / job.calls, 64)
     return Cost(0, 60 + reading + sweeping + measured * (measure_nanoseconds(job.metric, job.columns) + 12))
 
 
@@ -29,7 +29,7 @@ def _tree_cost(job: Job) -> Cost:
     always_pruned = dimensions <= _ALWAYS_PRUNED_COLUMNS and job.metric.p >= 1
     measured = job.k if held == job.columns else 32 + 2 * job.k
     query = 40 * min(held, dimensions) + measured * (35 + measure_nanoseconds(job.metric, job.columns))
-    build = 6e4 + 2e3 * job.columns + job.rows * (15 + 6 * min(held, dimensions) + job.columns / 4)
+    build = 6e4 + 4e3 * job.columns + job.rows * (15 + 6 * min(held, dimensions) + job.columns / 2)
     return Cost(build, query / job.share, hopeful=not always_pruned, forecast=1.5e5 + 6e3 * job.columns)
 
 

@@ -43,7 +43,7 @@ _POOL = Pool(_working_arrays)
 
 
 class ScanEngine:
-    """Any metric, on the CPU."""
+    """Any metric, on the CPU. A block of queries goes through the rows together: see sweep.py."""
 
     def __init__(self, rows: Tensor, metric: Metric) -> None:
         self.index, self.norm = Indexed(rows, metric, merging=False), Norm.of(metric, rows.shape[1])
