@@ -14,7 +14,20 @@ if TYPE_CHECKING:
 
 
 # The library cannot be imported for `--help`, so a test holds these to its own lists.
-ENGINES = ("auto", "direct", "scan", "tree", "screen", "torch-screen", "triton", "sparse", "sparse-direct")
+ENGINES = (
+    "auto",
+    "direct",
+    "scan",
+    "tree",
+    "screen",
+    "cells",
+    "torch-tree",
+    "torch-screen",
+    "cuda-screen",
+    "triton",
+    "sparse",
+    "sparse-direct",
+)
 METRICS = ("minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "dot", "haversine")
 
 

@@ -23,7 +23,7 @@ def draw(regions: Regions, figure: Figure) -> None:
     axes.imshow(colours, origin="lower", extent=extent, aspect="auto", interpolation="nearest")
     look = dots(len(regions.rows))
     edges: dict[str, Any] = {} if look["rasterized"] else {"edgecolors": "white", "linewidths": 0.4, "s": 24}
-    axes.scatter(*regions.rows.T, c=palette(regions.targets), **look | edges)
+    axes.scatter(regions.rows[:, 0], regions.rows[:, 1], c=palette(regions.targets), **look | edges)
     if unanswered.any():
         palette.add_key("no answer", marker="s", color="white", markeredgecolor="0.5")
     if len(regions.points):

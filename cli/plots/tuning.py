@@ -16,9 +16,9 @@ def draw(tuning: Tuning, method: str, figure: Figure) -> None:
     lines: dict[tuple[str, str], list[Trial]] = {}
     several_ps = len({trial.p for trial in tuning.results}) > 1
     for trial in sorted(tuning.results, key=_order):
-        group = [f"p={trial.p:g}"] * several_ps + [f"{trial.scale or 'no'} scale"]
-        group += ["balanced"] * bool(trial.class_weight)
-        lines.setdefault((", ".join(group), str(trial.weights)), []).append(trial)
+        shared = [f"p={trial.p:g}"] * several_ps + [f"{trial.scale or 'no'} scale"]
+        shared += ["balanced"] * bool(trial.class_weight)
+        lines.setdefault((", ".join(shared), str(trial.weights)), []).append(trial)
     groups = list(dict.fromkeys(group for group, _ in lines))
     factor = 100 if tuning.score in PERCENTAGES else 1
     for (group, weights), line in lines.items():

@@ -61,6 +61,7 @@ def blocks(
     if best.abstained:
         yield Line(no_answer(counted(best.abstained, "row"), examples.task))
     if len(trials) > 1:
-        yield Line(f"{capitalised(OPTIMISTIC)}. eval --test gives a fair one.")
+        yield Line(f"{capitalised(OPTIMISTIC)}.")
+        yield Line("For a fair one, give eval --test a table of other rows.")
     yield Line()
     yield Command("To save the best model:", fit)

@@ -129,7 +129,8 @@ def test_rows_with_gaps_are_dropped_and_counted(tmp_path):
 
 def test_fill_values_and_categories_come_from_the_training_rows_alone(tmp_path):
     examples = read(tmp_path, GAPS, impute=True)
-    train, test = examples.matrices(np.array([0, 1, 3]), np.array([2, 4]))
+    schema = examples.learn(np.array([0, 1, 3]))
+    train, test = (schema.encode(examples.columns, np.array(rows)) for rows in ([0, 1, 3], [2, 4]))
     assert train.tolist() == [[1, 1], [4, 1], [7, 1]]
     assert test.tolist() == [[4, 0], [100, 0]]
 

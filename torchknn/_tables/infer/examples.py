@@ -76,11 +76,6 @@ class Examples:
         """The matrix of these rows."""
         return self.entries[rows] if self.schema.sparse else self.schema.encode(self.columns, rows)
 
-    def matrices(self, train: np.ndarray, test: np.ndarray | None) -> tuple[Any, Any]:
-        """The matrices of training and test rows, with everything learnt from the training rows."""
-        learnt = replace(self, schema=self.learn(train))
-        return learnt.matrix(train), None if test is None else learnt.matrix(test)
-
     def take(self, rows: np.ndarray | slice) -> "Examples":
         """These rows alone, with the same schema."""
         columns = [column.take(rows) for column in self.columns]
