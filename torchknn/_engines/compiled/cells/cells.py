@@ -85,7 +85,7 @@ class Cells:
         ranges = self._ranges(cells, counts.cumsum(), counts)
         guesses = self._guesses(work, codes, ranges, size) if guessing else math.inf
         (block, lists), scratch = work.block(numbers, codes, guessing, guesses), Scratch.of(size)
-        at_home = Visits(ranges, np.arange(size, dtype=np.int32), starting=size, seen=1.0)
+        at_home = Visits(ranges, np.arange(size, dtype=np.int32), starting=(0, size), seen=1.0)
         yield from work.run(block, lists, at_home, scratch)
         listed, scores = 0, self.centres.scratch()
         while listed < size:
@@ -94,7 +94,7 @@ class Cells:
             (ends, slots, gaps), cells = wanted.by_cell(), wanted.counts.nonzero()[0]
             nearest_first = cells[(wanted.gap_sums[cells] / wanted.counts[cells]).argsort()]
             ranges = self._ranges(nearest_first, ends, wanted.counts)
-            elsewhere = Visits(ranges, slots, gaps, stop_ending=size if listed == size else 0, seen=1.0)
+            elsewhere = Visits(ranges, slots, gaps, ending=(0, size if listed == size else 0), seen=1.0)
             yield from work.run(block, lists, elsewhere, scratch)
 
     def _guesses(self, work: Pass, codes: Codes, ranges: np.ndarray, size: int) -> np.ndarray:

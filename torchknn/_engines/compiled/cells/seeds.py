@@ -10,9 +10,10 @@ import torch
 from numba import types
 
 from torchknn._engines.compiled.codegen.jit import inline, kernel
-from torchknn._engines.compiled.codegen.simd import Memory, Value, Variable, constant, loop, while_
+from torchknn._engines.compiled.codegen.simd import Memory, Value, constant, loop
 from torchknn._engines.compiled.screen.codes import ERROR, NORM, TERMS, Codes
 from torchknn._engines.compiled.screen.panels import BAND, PANEL
+from torchknn._engines.compiled.screen.selecting import WIDTH, kth_least
 from torchknn._engines.compiled.screen.state import Screen
 
 from .centres import score_band
@@ -35,32 +36,17 @@ def guess_radii(
         for begin in range(ranges[visit, 2], end, BAND):
             score_band(coding, screen.codes, first, size, codes, begin, end, scores)
             for slot in range(begin, min(begin + BAND, end)):
-                kth = _kth_least(screen, first, size, scores, slot - begin, k)
+                kth = _kth_score(screen, first, size, scores, slot - begin, k)
                 norm, error = codes.terms[slot * TERMS + NORM], codes.terms[slot * TERMS + ERROR]
                 lowered = 4 * coding.epsilon * (abs(kth) + abs(norm)) + 8 * error * error
                 radii[slot] = np.sqrt(max(kth + norm + lowered, 0.0)) + margin * error
 
 
 @inline(types.float32)
-def _kth_least(screen: Any, first: Value, size: Value, scores: Memory, member: Value, k: Value) -> Value:
-    """A score that k rows which are present do not exceed, and seldom many more. It is found by bisection."""
-    scores, bits = scores + member * size, constant([1 << lane for lane in range(16)], torch.int32, 16)
-    least, most = (Variable(constant(end, torch.float32, 16)) for end in (torch.inf, -torch.inf))
-    count = Variable(constant(0, torch.int64))
-    with loop(0, size, 16) as place:
+def _kth_score(screen: Any, first: Value, size: Value, scores: Memory, member: Value, k: Value) -> Value:
+    """`kth_least` of a query's scores for the rows that are present."""
+    scores, bits = scores + member * size, constant([1 << lane for lane in range(WIDTH)], torch.int32, WIDTH)
+    with loop(0, size, WIDTH) as place:
         flags = screen.present[(first + place) >> (PANEL.bit_length() - 1)] >> (place & (PANEL - 1))
-        present, values = (bits & flags.to(torch.int32)) != 0, scores.load(place, 16)
-        scores[place] = values.where(present, torch.inf)
-        least.value = least.value.minimum(values.where(present, torch.inf))
-        most.value = most.value.maximum(values.where(present, -torch.inf))
-        count.value = count.value + present.count()
-    low, high = Variable(least.value.fold(Value.minimum)), Variable(most.value.fold(Value.maximum))
-    steps = Variable(constant(12, torch.int64))
-    with while_(lambda: (count.value > k + (k >> 3)) & (steps.value > 0)):
-        middle, below = low.value * 0.625 + high.value * 0.375, Variable(constant(0, torch.int32, PANEL))
-        with loop(0, size, PANEL) as place:
-            below.value = below.value + (scores.load(place, PANEL) <= middle).to(torch.int32)
-        within = below.value.fold().to(torch.int64)
-        low.value, high.value = low.value.where(within >= k, middle), middle.where(within >= k, high.value)
-        count.value, steps.value = within.where(within >= k, count.value), steps.value - 1
-    return high.value.where(count.value >= k, torch.inf)
+        scores[place] = scores.load(place, WIDTH).where((bits & flags.to(torch.int32)) != 0, torch.inf)
+    return kth_least(scores, size, k)

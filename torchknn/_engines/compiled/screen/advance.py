@@ -34,7 +34,7 @@ from .state import (
     Screen,
     Visits,
 )
-from .survivors import collect, end, start, take_up
+from .survivors import collect, finish, start, take_up
 from .sweep import sweep
 
 
@@ -52,14 +52,17 @@ def advance(
 ) -> bool:
     """Go on from `scratch.cursor`, and count what is `scratch.done`. Returns False for a pause."""
     cursor, done, k = scratch.cursor, scratch.done, lists.k
-    for slot in range(visits.starting):
+    for slot in range(*visits.starting):
         start(screen, searched, block, lists, slot)
     for visit in range(cursor[VISIT], len(visits.ranges)):
         first, stop = visits.ranges[visit, 0], visits.ranges[visit, 1]
-        mirrored, active = visits.mirrored and first != visits.ranges[visit, 2], -1
+        begin, end = visits.ranges[visit, 2], visits.ranges[visit, 3]
+        mirrored, active = visits.mirrored and first != begin, -1
         for panel in range(first + cursor[SWEPT], stop, PANEL):
             if active < 0:
-                active = _gather_active(block, visits, visit, scratch.active)
+                active = _gather_active(
+                    block, visits.slots, visits.gaps, visits.mirrored, begin, end, scratch.active
+                )
             if active == 0 and cursor[QUEUE] == 0:
                 break
             if room(lists) < active * PANEL + QUEUED or done[PAIRS] * budget.pair + done[WORK] > budget.pause:
@@ -79,24 +82,23 @@ def advance(
                 if take_up(screen, searched, queries, block, lists, rank, allowance, budget.credit, scratch):
                     active = -1
         cursor[VISIT], cursor[SWEPT] = visit + 1, 0
-    for slot in range(visits.first_ending + cursor[ENDED], visits.stop_ending):
+    for slot in range(visits.ending[0] + cursor[ENDED], visits.ending[1]):
         if done[WORK] > budget.pause:
             return False
-        done[WORK] += end(screen, searched, queries, block, lists, slot, results)
+        done[WORK] += finish(screen, searched, queries, block, lists, slot, results, scratch.hits.totals)
         cursor[ENDED] += 1
     return True
 
 
 @inline(types.int64)
-def _gather_active(block: Any, visits: Any, visit: Value, active: Memory) -> Value:
-    """The slots of a visit that may still find something in it."""
+def _gather_active(
+    block: Any, slots: Memory, gaps: Memory, mirrored: Value, begin: Value, end: Value, active: Memory
+) -> Value:
+    """The slots of a visit that may still find something in it, or that its rows may find."""
     count = Variable(constant(0, torch.int64))
-    with loop(visits.ranges[visit * 4 + 2], visits.ranges[visit * 4 + 3]) as place:
-        slot = active[count.value] = visits.slots[place]
-        gap = choose(
-            (visits.gaps.size > 0, lambda: visits.gaps[place]),
-            (None, lambda: constant(-np.inf, torch.float32)),
-        )
+    with loop(begin, end) as place:
+        slot = active[count.value] = slots[place]
+        gap = choose((gaps.size > 0, lambda: gaps[place]), (None, lambda: constant(-np.inf, torch.float32)))
         radius = block.state[slot.to(torch.int64) * STATE + RADIUS]
-        count.value = count.value + (visits.mirrored | (gap.to(torch.float64) <= radius)).to(torch.int64)
+        count.value = count.value + (mirrored | (gap.to(torch.float64) <= radius)).to(torch.int64)
     return count.value

@@ -25,6 +25,11 @@ def survivor_nanoseconds(metric: Metric, rows: int, columns: int, k: int) -> flo
     return min(rows, survivors) * (30 + measure_nanoseconds(metric, columns) + insert_nanoseconds(k) / 3)
 
 
+def symmetric_nanoseconds(k: int, columns: int) -> float:
+    """What a query costs extra when each pair is swept once, as its state is seldom in the cache."""
+    return (5 + k) * (500 + columns)
+
+
 def repays_projection(rows: int, queries: int) -> bool:
     """Whether a job is large enough to repay finding principal axes, and projecting on them."""
     return queries >= 1500 and rows >= 15_000

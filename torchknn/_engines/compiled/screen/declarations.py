@@ -4,7 +4,7 @@ from torchknn._core.metric import Kind
 from torchknn._engines.compiled.costs import fits_kernels
 from torchknn._engines.declaration import Cost, Declaration, Job
 
-from .costs import byte_pair_nanoseconds, coding_nanoseconds, survivor_nanoseconds
+from .costs import byte_pair_nanoseconds, coding_nanoseconds, survivor_nanoseconds, symmetric_nanoseconds
 
 _PAIR_FACTORS = {Kind.MANHATTAN: 1.7, Kind.CHEBYSHEV: 2.7, Kind.GENERAL: 16.0}
 
@@ -12,8 +12,8 @@ _PAIR_FACTORS = {Kind.MANHATTAN: 1.7, Kind.CHEBYSHEV: 2.7, Kind.GENERAL: 16.0}
 def _cost(job: Job) -> Cost:
     factor = _PAIR_FACTORS.get(Kind.CHEBYSHEV if job.metric.p > 8 else job.metric.kind, 1.0)
     sweeping = job.rows * factor * byte_pair_nanoseconds(job.columns)
-    if job.among_rows and factor == 1:  # each pair is swept once
-        sweeping *= 0.65
+    if job.among_rows and job.metric.kind in (Kind.EUCLIDEAN, Kind.COSINE):
+        sweeping = min(sweeping, sweeping / 2 + symmetric_nanoseconds(job.k, job.columns))
     surviving = survivor_nanoseconds(job.metric, job.rows, job.columns, job.k)
     coding = coding_nanoseconds(job.columns)
     return Cost(1.5e5 + job.columns * 1500 + job.rows * coding, coding + sweeping + surviving, 4e4)

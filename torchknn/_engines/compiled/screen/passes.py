@@ -123,10 +123,10 @@ class Pass:
             )
             pairs, work, excess = scratch.done.tolist()
             self.pairs, self.work, self.excess = self.pairs + pairs, self.work + work, self.excess + excess
-            visits = visits if finished else visits._replace(starting=0)
+            visits = visits if finished else visits._replace(starting=(0, 0))
             yield
-        if visits.stop_ending:
-            ended = slice(visits.first_ending, visits.stop_ending)
+        if visits.ending[1]:
+            ended = slice(*visits.ending)
             numbers, outcomes = block.numbers[ended], block.outcomes[ended]
             self.outcomes[numbers] = outcomes
             if self._whole and self._estimates:

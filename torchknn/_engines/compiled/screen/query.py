@@ -13,10 +13,10 @@ from torchknn._engines.compiled.codegen.simd import (
     loop,
     when,
 )
-from torchknn._engines.compiled.measure import prefetch
 
 from .bounds import LIMIT, WEIGHT, framed, limits_for
 from .codes import TERMS
+from .selecting import WIDTH, kth_least
 from .state import (
     COUNTS,
     GAVE_UP,
@@ -30,6 +30,8 @@ from .state import (
 )
 
 _WAITING, _HURRIED = range(2)
+_MARGIN = 1.25
+"""A bound seldom falls short by more than this many times what is usual."""
 
 
 class Query:
@@ -59,9 +61,25 @@ class Query:
             with when(rank < self.lists.k):
                 kept.trim.emit(self.lists, self.slot, guess + guess.abs() * (self.searched.space.slack - 1.0))
 
+    def learn_shortfall(self, shortfall: Value) -> None:
+        usual = self.state[SHORTFALL]
+        self.state[SHORTFALL] = (usual + (shortfall - usual) * 0.25).where(shortfall.abs() < 1e30, usual)
+
+    def foresee(self, rank: Value, spare: Memory) -> None:
+        """Guess the distance of this rank from the lower bounds that wait, if it is nearer than the guess."""
+        count = self.counts[_WAITING].to(torch.int64)
+        with loop(0, count) as place:
+            spare[place] = self.waiting.view(torch.float32)[place * 2 + 1]
+        spare[count] = constant(torch.inf, torch.float32, WIDTH)
+        lower = kth_least(spare, (count + WIDTH - 1) & -WIDTH, rank).to(torch.float64)
+        chord = (lower + self.state[SHORTFALL] * _MARGIN).maximum(0.0) / self.screen.coding.gain
+        guess = (chord * chord * 0.5).where(self.searched.rows.cosine, chord)
+        with when(guess < self.state[GUESS]):
+            self.set_radius(guess)
+
     def is_urgent(self, lower: Value) -> Value:
-        """Whether a survivor with this lower bound will probably enter the list."""
-        return lower <= self.state[RADIUS] - self.state[SHORTFALL]
+        """Whether a survivor with this lower bound will probably enter the list, and should now."""
+        return (lower <= self.state[RADIUS] - self.state[SHORTFALL]) & ~self.block.patient
 
     def give_up(self) -> None:
         """No test passes with NaN."""
@@ -71,23 +89,21 @@ class Query:
             torch.nan, torch.float32
         )
 
-    def prefetch(self, queries: Any) -> None:
-        """Start to bring in its values and the beginning of its list."""
-        prefetch.emit(queries, self.block.numbers[self.slot])
-        with loop(0, self.lists.size.minimum(128), 8) as word:
-            self.lists.data.prefetch(self.slot * self.lists.size + word)
-
     def measure(self, queries: Any, row: Value) -> Value:
         return kept.offer.emit(
             self.searched, row, queries, self.block.numbers[self.slot], self.lists, self.slot
         )
 
-    def put_off(self, survivor: Memory) -> Value:
+    def put_off(self, survivor: Memory, rank: Value, spare: Memory) -> Value:
         """Let a survivor wait. Returns whether there was room."""
         counts, room = self.counts, self.block.room.to(torch.int32)
-        with when((counts[_WAITING] == room) & (counts[_HURRIED] == 0), likely=False):
+        full, patient = counts[_WAITING] == room, self.block.patient
+        due = full | (patient & ((counts[_WAITING] & 31) == 31))
+        with when(due & (counts[_HURRIED] == 0), likely=False):
+            with when(patient):
+                self.foresee(rank, spare)
             self.drop_beyond_radius()
-            counts[_HURRIED] = (room >> 2).where(counts[_WAITING] > room - (room >> 2), 0)
+            counts[_HURRIED] = (room >> 2).where(full & (counts[_WAITING] > room - (room >> 2)), 0)
         has_room = counts[_HURRIED] == 0
         counts[_HURRIED] = (counts[_HURRIED] - 1).maximum(0)
         with when(has_room):

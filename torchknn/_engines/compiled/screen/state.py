@@ -55,6 +55,8 @@ class Block(NamedTuple):
     outcomes: np.ndarray
     waiting: np.ndarray  # `room` for each query: a row, and the bits of its float32 lower bound
     room: int
+    patient: bool = False
+    """Whether all survivors wait, and guesses come from their bounds: for more queries than a cache holds."""
 
     @staticmethod
     def of(numbers: np.ndarray, codes: Codes, guessing: bool, whole: bool, room: int) -> "Block":
@@ -72,11 +74,10 @@ class Visits(NamedTuple):
     slots: np.ndarray  # int32
     gaps: np.ndarray = np.empty(0, np.float32)
     """Beside each slot, a framed distance that no row of the visit is within; or empty."""
-    starting: int = 0
-    """How many slots are new, and get their empty lists and first radii before the visits."""
-    first_ending: int = 0
-    stop_ending: int = 0
-    """The slots that have then seen all that they need, and are to be written out."""
+    starting: tuple[int, int] = (0, 0)
+    """The range of slots that are new, and get their empty lists and first radii before the visits."""
+    ending: tuple[int, int] = (0, 0)
+    """The range of slots that have seen all that they need after them, and are written out."""
     seen: float = 0.0
     """At most this share of the rows comes before any visit, for the queries and the rows in it."""
     mirrored: bool = False

@@ -12,6 +12,7 @@ from numba import types
 from torchknn._engines.compiled import lists as kept
 from torchknn._engines.compiled.codegen.jit import inline
 from torchknn._engines.compiled.codegen.simd import (
+    Memory,
     Value,
     Variable,
     constant,
@@ -23,7 +24,7 @@ from torchknn._engines.compiled.codegen.simd import (
 from torchknn._engines.compiled.measure import prefetch
 
 from .bounds import lower_bound, query_error, row_terms
-from .codes import TERMS, WHOLE
+from .codes import ERROR, TERMS, WHOLE
 from .panels import PANEL
 from .query import Query, survivor_at
 from .state import (
@@ -35,7 +36,6 @@ from .state import (
     PROVED,
     QUEUE,
     RADIUS,
-    SHORTFALL,
     SPENT,
     STATE,
     WORK,
@@ -46,8 +46,6 @@ _PER_HIT = 1 / 8
 """Dealing with a survivor, as a share of measuring it."""
 _AHEAD = 3
 """How far ahead of the row being measured another is fetched."""
-_CACHED_QUERIES = 512
-"""The queries of a larger block do not stay in the cache."""
 
 
 @inline()
@@ -82,8 +80,6 @@ def collect(
         with when(query.is_urgent(lower) & ((fetched.value & bit) == 0)):
             fetched.value = fetched.value | bit
             prefetch.emit(searched.rows, row)
-            with when(block.numbers.size > _CACHED_QUERIES):
-                query.prefetch(queries)
 
     with loop(0, count * 2) as entry:
         hit, mask, mirrored = entry >> 1, Variable(hits.masks[entry]), (entry & 1) != 0
@@ -104,7 +100,10 @@ def collect(
                 kept.enter.emit(searched, row, distance.value, number, lists, query.slot)
                 query.tighten(rank)
             with when(~known):
-                lower = lower_bound(screen, one, other, block.state[swept * STATE + OWN_ERROR], total)
+                error = block.state[swept * STATE + OWN_ERROR]
+                lower = lower_bound(screen, one, other, error, total)
+                with when(block.patient):
+                    query.learn_shortfall(error + one[ERROR * PANEL].to(torch.float64))
                 queue(query, row, lower, bit.masked_fill(mirrored, 0))
     scratch.cursor[QUEUE] = queued.value
     scratch.done[WORK] = scratch.done[WORK] + pairs.value.to(torch.float64) * _PER_HIT
@@ -133,7 +132,7 @@ def take_up(
         state, due = query.state, Variable(lower <= query.state[RADIUS])
         state[SPENT] = state[SPENT] + _PER_HIT
         with when(due.value & ~query.is_urgent(lower)):
-            due.value = ~query.put_off(survivor)
+            due.value = ~query.put_off(survivor, rank, scratch.hits.totals)
         with when(due.value & (state[SPENT] > allowance), likely=False):
             due.value = done[EXCESS] < credit
             done[EXCESS] = done[EXCESS] + 1.0
@@ -143,22 +142,24 @@ def take_up(
         with when(due.value):
             distance = query.measure(queries, row)
             state[SPENT], done[WORK] = state[SPENT] + 1.0, done[WORK] + 1.0
-            with when(lists.k > 0):  # the radius of a radius search never shrinks, so nothing is put off
-                shortfall, usual = query.framed(distance) - lower, state[SHORTFALL]
-                state[SHORTFALL] = (usual + (shortfall * 0.9 - usual) * 0.25).where(
-                    shortfall.abs() < 1e30, usual
-                )
+            with when(lists.k > 0):  # in a radius search, nothing is put off
+                query.learn_shortfall((query.framed(distance) - lower) * 0.9)
                 query.tighten(rank)
     scratch.cursor[QUEUE] = constant(0, torch.int64)
     return gave_up.value
 
 
 @inline(types.int64)
-def end(screen: Any, searched: Any, queries: Any, block: Any, lists: Any, slot: Value, results: Any) -> Value:
+def finish(
+    screen: Any, searched: Any, queries: Any, block: Any, lists: Any, slot: Value, results: Any, spare: Memory
+) -> Value:
     """Measure what a query has put off, and write its list if that is proved. Returns the pairs measured."""
     query, work = Query(screen, searched, block, lists, slot), Variable(constant(0, torch.int64))
     with when(block.outcomes[slot] != GAVE_UP):
         kept.prefetch_results.emit(lists, results, block.numbers[slot])
+        with when(block.patient):
+            prefetch.emit(queries, block.numbers[slot])
+            query.foresee(lists.k, spare)
         count = query.drop_beyond_radius()
         with loop(-_AHEAD, count) as place:
             with when(place + _AHEAD < count):
