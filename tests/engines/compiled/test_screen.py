@@ -165,6 +165,12 @@ def test_an_odd_query_leaves_the_next_on_the_cheapest_screen(made):
     assert [one.screen.coding.product for one in made] == [first]
 
 
+def test_a_radius_that_holds_many_rows_is_no_reason_to_climb(made):
+    queries, rows = oracle.hard_data("normal", 20_000, 24, 60)
+    assert len(radius(queries, rows, 7.0, engine="screen").indices) > 60 * 5000
+    assert len({one.screen.coding.product for one in made}) == 1
+
+
 def test_a_radius_search_that_climbs_finds_each_row_once(made):
     queries, rows = oracle.hard_data("tight clusters", 8000, 24, 200)
     found, expected = (radius(queries, rows, 0.1, engine=name) for name in ("screen", "scan"))
@@ -174,7 +180,7 @@ def test_a_radius_search_that_climbs_finds_each_row_once(made):
 
 @pytest.mark.skipif(not products.HAS_BYTE_DOT, reason="this CPU lacks the instruction")
 @pytest.mark.parametrize("metric", [{"p": 2.0}, {"metric": "cosine"}], ids=oracle.metric_id)
-@pytest.mark.parametrize("kind", ["normal", "outliers", "tight clusters", "0/1 columns", "every scale"])
+@pytest.mark.parametrize("kind", ["normal", "outliers", "tight clusters", "0/1 columns", "float64 tiny"])
 def test_rows_among_themselves_sweep_each_pair_once(monkeypatch, made, metric, kind):
     monkeypatch.setattr(symmetric, "pays", lambda work, _: work.screen.coding.product == Product.BYTE_DOT)
     rows = oracle.hard_data(kind, 1500, 40, 0)[1]

@@ -125,10 +125,8 @@ def take_up(
     done, gave_up = scratch.done, Variable(constant(0, torch.bool))
     with loop(0, scratch.cursor[QUEUE]) as place:
         survivor = scratch.queue + place * 3
-        query, (row, lower) = (
-            Query(screen, searched, block, lists, survivor[2].to(torch.int64)),
-            survivor_at(survivor),
-        )
+        query = Query(screen, searched, block, lists, survivor[2].to(torch.int64))
+        row, lower = survivor_at(survivor)
         state, due = query.state, Variable(lower <= query.state[RADIUS])
         state[SPENT] = state[SPENT] + _PER_HIT
         with when(due.value & ~query.is_urgent(lower)):
@@ -141,7 +139,9 @@ def take_up(
                 gave_up.value = constant(1, torch.bool)
         with when(due.value):
             distance = query.measure(queries, row)
-            state[SPENT], done[WORK] = state[SPENT] + 1.0, done[WORK] + 1.0
+            found = (lists.k == 0) & (distance <= lists.max_distance)  # no screen could have saved that
+            state[SPENT] = (state[SPENT] - _PER_HIT).where(found, state[SPENT] + 1.0)
+            done[WORK] = done[WORK] + 1.0
             with when(lists.k > 0):  # in a radius search, nothing is put off
                 query.learn_shortfall((query.framed(distance) - lower) * 0.9)
                 query.tighten(rank)
