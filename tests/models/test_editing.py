@@ -1,6 +1,7 @@
 """Which rows vote: ids, additions, removals, weights of 0 and `max_distance`."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import naive_vote as naive
 import numpy as np
@@ -201,3 +202,18 @@ def test_explanations_in_chunks_are_the_whole_one(queries, monkeypatch):
     assert len(parts) > 2 and calls == sorted(calls) and calls[-1] == (total, total)
     for whole, *pieces in zip(model.explain(queries), *parts, strict=True):
         assert torch.equal(torch.cat(pieces).view(whole.shape), whole)
+
+
+def test_threads_may_edit_and_search_one_model():
+    model = KNNClassifier(3, scale="minmax", engine="direct").fit(ROWS[:20], LABELS[:20])
+
+    def learn(row):
+        model.partial_fit(ROWS[row : row + 1] * row, LABELS[row : row + 1], ids=[row]).predict(QUERIES)
+        model.remove([row] if row % 3 else [])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(learn, range(20, 80)))
+    assert sorted(model.ids_.tolist()) == [*range(20), *range(21, 80, 3)]
+    assert torch.equal(
+        model(QUERIES), KNNClassifier(3, scale="minmax").fit(model.rows_, model.labels_)(QUERIES)
+    )

@@ -135,7 +135,7 @@ def test_sparse_rows_are_saved_as_they_are(tmp_path):
     for each in (torchknn.load(tmp_path / "model"), checkpointed, pickle.loads(pickle.dumps(model))):
         assert torch.equal(each(rows.to_sparse()), expected) and torch.equal(each.rows_.to_dense(), rows[1:])
     with pytest.raises(ValueError, match="sparse matrices has no gradients"):
-        model(rows.requires_grad_())
+        model.kneighbors(rows.requires_grad_())
 
 
 def test_an_index_comes_back(tmp_path):

@@ -149,6 +149,21 @@ def test_each_tied_row_has_its_own_slope(name, weights):
         assert torch.equal(model(queries), model(queries.detach()))
 
 
+def test_uniform_votes_have_no_gradient_where_rows_tie():
+    found = KNNClassifier().fit(ROWS, np.arange(400) % 3).explain(torch.tensor(QUERIES, requires_grad=True))
+    assert found.distances.requires_grad and not found.probabilities.requires_grad
+
+
+@pytest.mark.parametrize("weights", ["uniform", "distance", "softmax", by_rank])
+def test_no_queries_give_empty_results(weights):
+    for model in (KNNClassifier(weights=weights), KNNRegressor(weights=weights)):
+        model.fit(ROWS, np.arange(400) % 300, PRIORS)
+        assert (
+            model.explain(QUERIES[:0]).indices.shape == (0, 5) and len(model.votes(QUERIES[:0]).unlisted) == 0
+        )
+        assert len(model.predict(QUERIES[:0])) == len(model(torch.zeros(0, 3, requires_grad=True))) == 0
+
+
 def test_extreme_weights_and_targets_tie_without_overflow():
     model = KNNRegressor(1).fit(
         [[0], [0], [0], [9], [9]], [1e300, -1e300, 3, 1e-200, 3e-200], [1e300] * 3 + [1e-200] * 2
@@ -161,6 +176,13 @@ def test_lists_whose_tally_is_too_large_are_taken_in_halves(monkeypatch):
     expected = model(QUERIES)
     monkeypatch.setattr(tied_rows, "MOST_ENTRIES", 100)
     assert torch.equal(model(QUERIES), expected)
+
+
+def test_groups_of_copies_too_many_for_a_table_are_counted_alike(monkeypatch):
+    model = KNNClassifier(3, engine="tree").fit(np.r_[ROWS, ROWS[:99]], np.arange(499) % 30)
+    expected = model(QUERIES), model.predict_proba()
+    monkeypatch.setattr(tied_rows, "_MOST_TABLE_CELLS", 10)
+    assert torch.equal(model(QUERIES), expected[0]) and torch.equal(model.predict_proba(), expected[1])
 
 
 def test_a_million_tied_rows_take_bounded_memory():

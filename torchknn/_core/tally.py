@@ -100,10 +100,13 @@ def added_rows(table: Tensor, rows: Tensor, owners: Tensor, count: int) -> Tenso
     """For each of `count` owners, the sum of its `rows` of a narrow table of counts."""
     if not table.is_cpu:
         return table.new_zeros((count, table.shape[1])).index_add_(0, owners, table[rows])
-    chosen, sums = table.numpy().take(rows.numpy(), 0), np.empty((count, table.shape[1]), np.int64)
-    for column in range(table.shape[1]):
-        sums[:, column] = np.bincount(owners.numpy(), chosen[:, column], count)
-    return torch.from_numpy(sums)
+    width = table.shape[1]
+    if width > 4:  # for fewer, a column at a time is quicker
+        cells = (owners.numpy()[:, None] * width + np.arange(width)).ravel()
+        sums = np.bincount(cells, table.numpy().take(rows.numpy(), 0).ravel(), count * width)
+        return torch.from_numpy(sums.astype(np.int64).reshape(count, width))
+    columns = [np.bincount(owners.numpy(), each, count) for each in table.numpy().take(rows.numpy(), 0).T]
+    return torch.from_numpy(np.stack(columns, 1).astype(np.int64))
 
 
 def times_power_of_two(values: Tensor, exponents: Tensor) -> Tensor:

@@ -165,7 +165,9 @@ class Poll:
         tie, silent, priors = self.tie, self._silent, self.priors
         weights, tied, means = self.place_weights(weighting), None, None
         if tie is not None:
-            tied = tie.sums if tie.drift is None else self._drifting(tie.sums, tie.drift, weighting)
+            tied = tie.sums
+            if tie.drift is not None and weights is not None:
+                tied = self._drifting(tied, tie.drift, weighting)
             if tie.exponents is not None:
                 means = tied[:, 1:] / tied[:, :1].masked_fill(~self._shared, 1.0)
                 tied = times_power_of_two(tied[:, :1], tie.exponents)

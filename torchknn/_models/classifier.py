@@ -39,7 +39,7 @@ from .inquiry import Inquiry
 from .model import KNNModel
 from .training_set import TrainingSet
 
-_MANY_LISTS = 512
+_MANY_LISTS = 64
 
 
 class KNNClassifier(KNNModel):
@@ -150,7 +150,7 @@ class KNNClassifier(KNNModel):
             >>> model.predict_proba([[0.0]]).tolist()
             [[0.25, 0.75]]
         """
-        inquiry = self._inquiry(X)
+        inquiry = self._inquiry(X, gradients=self.weights != "uniform")
         results = inquiry.results()
         for chunk, poll in inquiry.polls():
             results.add(chunk, _count(inquiry, poll).probabilities(inquiry.queries.dtype))

@@ -60,7 +60,7 @@ class KNNRegressor(KNNModel):
             >>> model.predict([[1.0], [9.0]]).tolist()
             [15.0, nan]
         """
-        return _means(self._inquiry(X))
+        return _means(self._inquiry(X, gradients=self.weights != "uniform"))
 
     @uncompiled
     def score(self, X: Any = None, y: Any = None, sample_weight: Any = None) -> float:

@@ -27,7 +27,8 @@ from torchknn._util.one_thread import take
 MOST_ENTRIES = 1 << 18
 """Lists whose tally would be larger are taken in halves."""
 
-_FEW_CLASSES = 8
+_FEW_CLASSES = 64
+_MOST_TABLE_CELLS = 1 << 22
 _SMALL_GROUP = 8
 
 
@@ -102,7 +103,7 @@ class Tallier:
             exponents = torch.frexp(rounded_sums(owners[first], terms[first], places[first], lists))[1]
             terms = times_power_of_two(amounts.double(), places * LIMB_BITS - exponents[owners])
             exponents = exponents[:, None]
-        elif self.classes > 64 and not every_class:
+        elif self.classes > _FEW_CLASSES and not every_class:
             named, which = (owners * width + columns).unique(return_inverse=True)
             sizes = (named // width).bincount(minlength=lists)
             if bounded and lists > 1 and lists * int(sizes.max()) > MOST_ENTRIES:
@@ -138,6 +139,12 @@ class Tallier:
         if tied.copies is None:
             counts = counted(tied.queries, take(self.targets, tied.rows), (lists, self.classes))
             return Tally(counts if tied.sign == 1 else -counts)
+        if max(tied.copies.count, len(tied.rows)) * self.classes > _MOST_TABLE_CELLS:
+            counts = tied.rows.new_zeros(lists * self.width)
+            for amounts, pairs, slots in self._entries(tied, math.inf):
+                assert pairs is not None and slots is not None
+                counts.index_add_(0, take(tied.queries, pairs) * self.width + slots, amounts)
+            return Tally(counts.view(lists, self.width)[:, :-1])
         table = self._tables.get(tied.copies)
         if table is None:
             groups, rows = self._members(tied)
