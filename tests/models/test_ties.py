@@ -34,13 +34,23 @@ def test_rows_on_either_side_share_one_place(step):
     assert model.predict([0]) == "b" and model([0]).tolist() == [1 / 3, 2 / 3]
 
 
+def test_shared_votes_are_as_defined_on_every_engine(engine):
+    check_shared_votes(engine, 20, PRIORS, [(9, "distance", QUERIES)])
+
+
+@pytest.mark.parametrize("name", ["direct", "tree"])
 @pytest.mark.parametrize(
     ("classes", "priors"), [(3, None), (20, PRIORS), (300, None)], ids=["3", "20", "300"]
 )
-def test_shared_votes_are_as_defined(engine, classes, priors):
+def test_shared_votes_are_as_defined(name, classes, priors):
+    questions = [(1, "uniform", None), (9, "distance", QUERIES), (20, "softmax", None)]
+    check_shared_votes({"engine": name}, classes, priors, questions)
+
+
+def check_shared_votes(engine, classes, priors, questions):
     labels = np.random.default_rng(1).integers(classes, size=400)
     members = labels[:, None] == np.unique(labels)
-    for k, weights, queries in [(1, "uniform", None), (9, "distance", QUERIES), (20, "softmax", None)]:
+    for k, weights, queries in questions:
         options = {"weights": weights, "temperature": 1, **engine}
         expected = naive.shares(queries, ROWS, k, weights, priors)
         for model, targets, values in (

@@ -113,15 +113,14 @@ class Poll:
             totals = tally(listed, weights, width)
         if tie is not None and tied is not None:
             totals = totals * self._scale
-            totals = (
-                totals + tied if tie.classes is None else totals.double().scatter_add(1, slots[:, k:], tied)
-            )
+            if tie.classes is None:
+                totals = totals + tied
+            else:
+                totals = totals.double().scatter_add(1, slots[:, k:], tied)
         if class_weights is not None and self.share:
             totals = weighted_by_class(totals, class_weights, slot_classes)
-        listed_votes = Listed(
-            listed, self._silent, *((self.lists.keys, None) if self.share else (None, weights))
-        )
-        return Count(totals, classes, slot_classes, self.empty, listed_votes)
+        keys, weights = (self.lists.keys, None) if self.share else (None, weights)
+        return Count(totals, classes, slot_classes, self.empty, Listed(listed, self._silent, keys, weights))
 
     def mean(self, weighting: Weighting, dtype: torch.dtype) -> Tensor:
         """The weighted mean of the targets, (lists,) or (lists, targets); NaN where nobody votes."""
