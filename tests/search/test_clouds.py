@@ -139,6 +139,16 @@ def test_export_works_and_tracing_is_refused():
         torch.jit.trace(Nearest(), (QUERIES, CLOUDS))
 
 
+def test_an_index_is_not_exported():
+    class Served(torch.nn.Module):
+        def forward(self, queries):
+            return index.search(queries, 1).distances
+
+    index = torchknn.NeighborIndex(CLOUDS[0])
+    with pytest.raises(TypeError, match="only knn and the models"):
+        torch.export.export(Served(), (QUERIES,), strict=False)
+
+
 @pytest.mark.skipif(not hasattr(torch.Tag, "cudagraph_unsafe"), reason="needs torch 2.8")
 def test_the_operator_is_kept_out_of_cuda_graphs():
     assert torch.Tag.cudagraph_unsafe in torch.ops.torchknn.knn.default.tags

@@ -95,6 +95,19 @@ def test_an_interrupt_stops_the_other_threads(threads):
     assert stopped.wait(30)
 
 
+def test_without_numba_the_torch_engines_answer_with_one_log_line():
+    program = """
+import logging, sys
+sys.modules["numba"] = None
+logging.basicConfig(stream=sys.stdout, format="%(name)s")
+import oracle, torchknn
+for columns in (3, 40):
+    queries, rows = oracle.hard_data("normal", 2000, columns, 2000)
+    oracle.check([part[:20] for part in torchknn.knn(queries, rows, 5)], queries[:20], rows, 5)
+"""
+    assert oracle.run_python(program).splitlines() == ["torchknn"]
+
+
 def test_small_jobs_load_nothing_heavy():
     program = """
 import sys, torch, torchknn

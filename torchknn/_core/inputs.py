@@ -156,6 +156,8 @@ def _checked(name: str, data: Any, copy: bool, in_place: bool = False) -> Tensor
     except (TypeError, RuntimeError) as error:
         if is_transformed():
             raise InputTypeError("under torch.vmap and torch.func, only knn can search") from None
+        if torch.compiler.is_compiling():
+            raise InputTypeError("under torch.export, only knn and the models can search") from None
         raise InputTypeError(
             Argument(name), f" must be a plain tensor; got {type(data).__name__}: {error}"
         ) from None

@@ -17,6 +17,8 @@ _recent: deque[Any] = deque(maxlen=4)
 """The last collectives. If gloo's own thread were the one to free their tensors, it would need the GIL, and
 a program that ends just then would deadlock or abort."""
 
+_SHORT_BYTES = 512
+
 
 class Ranks:
     """A process group. Every method is collective: all the ranks call it, in the same order."""
@@ -38,9 +40,13 @@ class Ranks:
                     self.device = named
 
     def share(self, value: Any) -> list[Any]:
-        """Every rank's small Python value, in rank order."""
-        own = torch.frombuffer(bytearray(pickle.dumps(value)), dtype=torch.uint8)
-        return [pickle.loads(row.numpy().tobytes()) for row in self.gather_uneven(own)]
+        """Every rank's small Python value, in rank order. Short ones take a single collective."""
+        own = pickle.dumps(value)
+        short = own if len(own) <= _SHORT_BYTES else b""
+        rows = list(self.gather(_as_tensor(short.ljust(_SHORT_BYTES, b"\0"))))  # pickle ignores the padding
+        if not all(row[0] for row in rows):  # no pickle starts with a zero
+            rows = self.gather_uneven(_as_tensor(own))
+        return [pickle.loads(row.numpy().tobytes()) for row in rows]
 
     def agree(self, **values: Any) -> None:
         """Raise on all the ranks if any of these differs between them."""
@@ -78,3 +84,7 @@ class Ranks:
         lengths = self.gather(own.new_tensor([len(own)], dtype=torch.int64)).flatten().tolist()
         padded = self.gather(torch.nn.functional.pad(own, (0, max(1, *lengths) - len(own))))
         return [row[:length] for row, length in zip(padded, lengths, strict=True)]
+
+
+def _as_tensor(content: bytes) -> Tensor:
+    return torch.frombuffer(bytearray(content), dtype=torch.uint8)

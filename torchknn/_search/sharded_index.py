@@ -228,7 +228,7 @@ class ShardedIndex:
             mask = as_mask(mask, (shards.total,), shards.own.device) if whole else mask
         masked, wholes = zip(*shards.ranks.share((mask is not None, whole)), strict=True)
         if any(wholes):
-            share = shards.own_share(mask if whole else torch.ones(shards.total, dtype=torch.bool))
+            share = shards.own_share(mask if whole else shards.order.new_zeros(shards.total))
             mask = share if whole else mask
         with shards.ranks.together():
             asked = self._own().checked(question._replace(mask=mask), limit_name)
@@ -245,4 +245,5 @@ def _fields(ranks: Ranks, own: References) -> dict[str, Tensor]:
     )
     if any(given) and any(lacking):
         raise InputError(Argument("groups"), " must be given on every rank that has rows, or on none")
-    return {"groups": torch.empty(0, dtype=torch.int64) if groups is None else groups} if any(given) else {}
+    nothing = torch.empty(0, dtype=torch.int64, device=own.rows.device)
+    return {"groups": nothing if groups is None else groups} if any(given) else {}

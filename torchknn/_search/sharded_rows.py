@@ -57,7 +57,7 @@ class ShardedRows:
     def of(ranks: Ranks, rows: Tensor, fields: Mapping[str, Tensor], ids: Any) -> "ShardedRows":
         """From each rank's checked rows and their fields, and a user's `ids` for them."""
         ranks.agree(columns=rows.shape[1], fields=sorted(fields))
-        nothing = torch.empty(0, dtype=torch.int64)
+        nothing = torch.empty(0, dtype=torch.int64, device=rows.device)
         order, new_ids = ShardedRows(ranks, RowSet(rows[:0], {"order": nothing}))._numbers(len(rows), ids)
         return ShardedRows(ranks, RowSet(rows, {**fields, "order": order}, new_ids))
 
