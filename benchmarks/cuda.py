@@ -102,12 +102,22 @@ def count_all(names: list[str], as_json: bool, triton: bool, lines: bool) -> boo
     from .cuda_count import count
 
     counts = {name: count(JOBS[name], triton=triton) for name in names}
-    table, held = Table("workload", "launches", "waits", "GB", "estimate, ms", title="counts (budgets)"), True
+    table, held = (
+        Table(
+            "workload",
+            "launches",
+            "waits",
+            "GB",
+            "estimate, ms, without arithmetic",
+            title="counts (budgets)",
+        ),
+        True,
+    )
     for name, counted in counts.items():
         launches, waits, gigabytes = totals = counted.totals().values()
         pairs = list(zip(totals, JOBS[name].budget, strict=True))
         held &= all(value <= most for value, most in pairs)
-        estimate = launches * 0.005 + waits * 0.015 + gigabytes / 3  # an H100's, without arithmetic
+        estimate = launches * 0.005 + waits * 0.015 + gigabytes / 3  # on an H100
         table.add_row(name, *(f"{value:g} ({most:g})" for value, most in pairs), f"{estimate:.2f}")
         if lines:
             print(name, counted.by_line(), sep="\n", file=sys.stderr)

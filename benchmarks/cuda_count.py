@@ -27,7 +27,6 @@ def use_twins(patch: Patches, counts: Counts) -> None:
     patch.setattr(trust, "_present", lambda device: True)
     patch.setattr(trust, "_NANOSECONDS_WORTH_STARTING", 0)
     patch.setattr(trust.TRITON, "_failed", set())
-    patch.setattr(trust.TRITON, "prove", lambda *_: None)
 
 
 def count(job: Job, scale: float = 1.0, *, triton: bool = True) -> Counts:

@@ -1,10 +1,13 @@
 """A stand-in for a GPU, for `pytest --pretend-cuda`: CPU tensors that say they are on cuda:0.
 
 It runs the code that only other devices reach, and raises where CUDA would for mixed devices or
-`.numpy()`. All arithmetic is the CPU's, so it shows nothing about a real card's results or speed.
+`.numpy()`. All arithmetic is the CPU's, and Triton's kernels are replaced by their twins in torch,
+so it shows nothing about a real card's results or speed.
 """
 
+import sys
 from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -12,6 +15,9 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from torchknn._engines.tensor.triton import trust
+
+sys.path.append(str(Path(__file__).parents[1]))  # last, so as not to hide the install
+from benchmarks import cuda_twins as twins
 
 GPU = torch.device("cuda", 0)
 PROPERTIES = {"device": GPU, "is_cuda": True, "is_cpu": False}
@@ -94,5 +100,7 @@ def install(monkeypatch):
     }
     for name, answer in answers.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)
-    monkeypatch.setattr(trust, "_present", lambda device: False)  # Triton's interpreter is too slow
+    monkeypatch.setattr(trust, "_present", lambda device: False)  # only `engine="triton"` uses the kernels
+    monkeypatch.setattr(trust, "launch", lambda kernel, programs, device, **given: twins.run(kernel, given))
+    monkeypatch.setattr(trust.TRITON, "prove", lambda *_: None)
     return PretendCuda()

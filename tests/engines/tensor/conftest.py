@@ -1,13 +1,8 @@
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 
 from torchknn._engines.tensor import attempts as module
 from torchknn._engines.tensor.triton import trust
-
-sys.path.append(str(Path(__file__).parents[3]))  # for `benchmarks`; last, so as not to hide the install
 
 
 @pytest.fixture

@@ -77,7 +77,6 @@ def compiled(capability, names):
         with counting() as (_, patch):
             patch.setattr(torch.cuda, "get_device_capability", lambda _: divmod(capability, 10))
             patch.setattr(trust, "launch", launch)
-            patch.setattr(trust.TRITON, "prove", lambda *_: None)
             on_card = rows.cuda()
             torchknn.knn(on_card[..., :count, :], on_card, **{"k": 10} | options, engine="triton")
         for kernel, arguments in launches.items():
