@@ -6,6 +6,7 @@ so it shows nothing about a real card's results or speed.
 """
 
 import sys
+import threading
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -84,6 +85,11 @@ class Stream:
         return None
 
 
+def run_pretending(thread, run=threading.Thread.run):
+    with PretendCuda():  # a mode holds only in the thread that enters it
+        run(thread)
+
+
 def install(monkeypatch):
     """Make `torch.cuda` report one card, and return the mode that stands in for it."""
     answers = {
@@ -103,4 +109,5 @@ def install(monkeypatch):
     monkeypatch.setattr(trust, "_present", lambda device: False)  # only `engine="triton"` uses the kernels
     monkeypatch.setattr(trust, "launch", lambda kernel, programs, device, **given: twins.run(kernel, given))
     monkeypatch.setattr(trust.TRITON, "prove", lambda *_: None)
+    monkeypatch.setattr(threading.Thread, "run", run_pretending)
     return PretendCuda()
