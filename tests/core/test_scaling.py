@@ -50,3 +50,11 @@ def test_chosen_and_constant_columns_are_left_as_they_are(kind):
     scaled = learnt(rows, kind, unscaled=[0, 1]).rows(rows)
     assert scaled[:, :3].tolist() == [[0, 1, 0], [0, 0, 0], [1, 0, 0]]
     assert torch.equal(scaled[:, 3], learnt(rows, kind).rows(rows)[:, 3])
+
+
+def test_a_scaling_made_in_inference_mode_passes_gradients(kind):
+    with torch.inference_mode():
+        scaling = Scaling.learn(torch.tensor([[0.0], [4.0]]), kind)
+    values = torch.ones(1, 1, requires_grad=True)
+    scaling(values).sum().backward()
+    assert values.grad.item() == {"minmax": 0.25, "standard": 0.5}[kind]

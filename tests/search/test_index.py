@@ -213,3 +213,8 @@ def test_borrowed_rows_are_not_copied_whole_for_their_groups(monkeypatch, name):
     gc.collect()
     assert sum(part().count for part in copies if part()) <= 200
     assert copies or name == "scan"
+
+
+def test_an_empty_borrowed_index_owns_what_is_added():
+    index = NeighborIndex(np.zeros((0, 1)), p=3, copy=False).add([[0.0]], groups=[1]).add([[5.0]], groups=[1])
+    assert index.search([[4.0]], 1, query_groups=[1]).indices.tolist() == [[1]]

@@ -75,7 +75,8 @@ class Scaling(NamedTuple):
 
     def __call__(self, values: Tensor) -> Tensor:
         """Scale values on this scaling's device; differentiable."""
-        return values.to(torch.float64, copy=True).sub_(self.shift).div_(self.spread)
+        spread = self.spread.clone()  # autograd cannot keep one that was copied in inference mode
+        return values.to(torch.float64, copy=True).sub_(self.shift).div_(spread)
 
     def to(self, device: torch.device) -> "Scaling":
         return Scaling(self.kind, self.shift.to(device), self.spread.to(device))

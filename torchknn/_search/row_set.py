@@ -115,6 +115,7 @@ class RowSet:
             return self
         rows = stored_like(rows, self.rows) if first else rows  # the first rows say whether all are sparse
         grown, rows = copy.copy(self), move(rows, self.device)
+        grown.borrowed = self.borrowed and first > 0
         with room_for(rows, self.device):
             grown._rows = self._rows.extended(rows, apart=self.borrowed)
             grown._fields = {
