@@ -49,6 +49,12 @@ def test_rows_of_weight_0_in_version_1_are_kept_and_are_no_neighbours():
     np.testing.assert_allclose(model(QUERIES), expected @ (labels[:, None] == model.classes_))
 
 
+def test_a_model_that_the_command_line_saved_at_version_1_answers_as_it_did():
+    arguments = ["predict", SAVED / "1-command.knn", "--json", "--point", "1,2,?,red"]
+    printed = oracle.run_python("import runpy; runpy.run_module('torchknn_cli')", arguments=arguments)
+    assert json.loads(printed) == ANSWERS["command"]
+
+
 def test_other_pickles_of_version_1():
     index, unfitted = opened("1-index.pickle"), opened("1-unfitted.pickle")
     assert index.search(QUERIES, 5).indices.tolist() == ANSWERS["index"] and index.chunk_size == 5
