@@ -140,7 +140,13 @@ def _place_each(
 ) -> None:
     """Move each row that was found, with its copies, to the next of its query's `places`."""
     with loop(1, found[0], FOUND_WORDS) as word:
-        query = found[word + 2] >> 32
+        query, soon, later = (
+            found[(word + ahead * FOUND_WORDS).minimum(found[0] - FOUND_WORDS) + 2] >> 32
+            for ahead in (0, 64, 128)
+        )
+        places.prefetch(later)  # the queries come in no order, so each list is far from the last
+        for part in keys, rows, distances:
+            part.prefetch(places[soon] + (word & 31))
         with each_copy(searched, found[word + 2] & 0xFFFFFFFF) as row:
             place = places[query]
             Entries(keys, rows, distances).put(place, (found[word], row, found[word + 1]))
