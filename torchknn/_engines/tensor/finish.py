@@ -91,8 +91,7 @@ class Finish:
     def _in_batches(self, queries: Points, rows: Tensor | None) -> tuple[Tensor, Tensor]:
         count, width = queries.rows.shape[0], self.count if rows is None else rows.shape[1]
         device = queries.rows.device
-        # A sum takes an operation for every 32 columns, so very wide rows come in larger batches.
-        pairs = max(batch_elements(device) // self.columns, min(32, (1 << 21) // self.columns), 1)
+        pairs = max(1, batch_elements(device) // self.columns)
         if count * width <= pairs:
             return self._pairs(queries, self.points if rows is None else gathered(self.points, rows))
         keys = torch.empty(count, width, dtype=torch.int64, device=device)

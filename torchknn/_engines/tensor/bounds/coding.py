@@ -91,5 +91,5 @@ class Coding(NamedTuple):
 
 def frame_of(rows: Tensor, metric: Metric, *, centred: bool = True) -> Frame:
     """`Frame.of`, from fewer rows if they are very wide."""
-    most = max(7, (1 << 20) // rows.shape[1])
+    most = max(7, (1 << 19) // rows.shape[1])
     return Frame.of(rows if most > 127 else rows[:: math.ceil(len(rows) / most)], metric, centred=centred)

@@ -29,7 +29,7 @@ class HalfProducts(TableScreen):
     def __init__(self, points: Points, metric: Metric) -> None:
         super().__init__(points, metric)
         self.coding = Coding.of(points, metric)
-        self.pair_bytes, self.value_bytes = (8, 8) if points.rows.is_cpu else (4, 4)
+        self.pair_bytes, self.value_bytes = (8, 16) if points.rows.is_cpu else (4, 4)
         self.codes, terms = self._encode(points)
         left = (terms.double() / 2 - _UNITS[-1]).clamp_(max=2.0**26 - 1)
         for column, (place, unit) in enumerate(zip(_PLACES, _UNITS, strict=True), self.columns):

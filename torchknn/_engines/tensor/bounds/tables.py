@@ -46,7 +46,7 @@ class TableScreen:
     def block(self, count: int, ask: Ask) -> int:
         """How many of `count` queries to take at a time."""
         tile = min(ask.seen(self.points), max(self._pairs(ask) // min(count, 256), 8 * ask.width))
-        return max(1, min(self._pairs(ask) // tile, ask.budget // (8 * self.columns)))
+        return max(1, min(self._pairs(ask) // tile, ask.budget // (16 * self.columns)))
 
     def tables(self, prepared: Any, count: int, ask: Ask) -> Iterator[tuple[int, Tensor]]:
         """Each tile's first place and its table, which is infinite for rows that may not be found."""
