@@ -2,6 +2,7 @@
 
 from torchknn._core.metric import Kind
 from torchknn._engines.compiled.costs import fits_kernels
+from torchknn._engines.compiled.screen.costs import CALL_NANOSECONDS
 from torchknn._engines.declaration import Cost, Declaration, Job
 
 from .costs import SAMPLED_PER_CELL, build_nanoseconds, cell_count, query_nanoseconds
@@ -16,7 +17,7 @@ def _cost(job: Job) -> Cost | None:
     if cells < _LEAST_CELLS:
         return None
     trial = 2 * (build_nanoseconds(cells * SAMPLED_PER_CELL, job.columns, cells) + 1e4 * job.columns)
-    return Cost(trial, query_nanoseconds(job, _BEST_SHARE), hopeful=True)
+    return Cost(trial, query_nanoseconds(job, _BEST_SHARE), CALL_NANOSECONDS, hopeful=True)
 
 
 CELLS = Declaration(

@@ -23,7 +23,7 @@ from torchknn._util.threads import Once
 from .cells import RUNG, Cells
 from .costs import SAMPLED_PER_CELL, TRIAL_QUERIES, cell_count, query_nanoseconds
 
-_CALL_NANOSECONDS = 1e5
+_EXTRA_NANOSECONDS = 1e5
 """What the cells add to a call, however few its queries."""
 
 
@@ -33,12 +33,10 @@ class CellsEngine:
     def __init__(self, rows: Tensor, metric: Metric) -> None:
         self.rows, self.metric = rows, metric
         self._has_bytes = RUNG in ladder.rungs(metric, rows.shape[1])
-        self._index, self._screen, self._cells = (
-            Once[None, Indexed](),
-            Once[None, ScreenEngine](),
-            Once[int, Cells](),
-        )
-        self._cell_count, self._trial = 0, (0, 1.0)
+        self._index = Once[None, Indexed]()
+        self._screen = Once[None, ScreenEngine]()
+        self._cells, self._cell_count = Once[int, Cells](), 0
+        self._shares: dict[int, float] = {}  # what a trial showed, by its k
         self._credit = len(rows) * coding_nanoseconds(rows.shape[1])
 
     @property
@@ -60,20 +58,18 @@ class CellsEngine:
             return math.inf
         (count, columns), expected = self.rows.shape, max(len(queries), request.expected)
         job = Job(self.metric, self.rows.device, self.rows.dtype, count, columns, expected, request.k)
-        tried_k, share = self._trial
-        if request.k > 4 * tried_k:  # the share grows slowly with k
-            share = self._share_swept(queries, request, cell_count(job.rows, expected))
-            self._trial = request.k, share
-        return query_nanoseconds(job, share)
+        # The share grows slowly with k, so a trial for a like one will do.
+        k = next((k for k in list(self._shares) if k / 4 <= request.k <= k * 4), request.k)
+        if k not in self._shares:
+            self._shares[k] = self._share_swept(queries, request, cell_count(count, expected))
+        return query_nanoseconds(job, self._shares[k])
 
     def _share_swept(self, queries: Tensor, request: Request, cell_total: int) -> float:
         """What some queries take in the cells of a sample of the rows, as a share of sweeping it all."""
         rows = torch.from_numpy(sample(self.rows, cell_total * SAMPLED_PER_CELL))
         some = torch.from_numpy(sample(queries if len(queries) >= TRIAL_QUERIES else rows, TRIAL_QUERIES))
-        index, k = (
-            Indexed(rows, self.metric),
-            min(len(rows), 1 + math.ceil(request.k * len(rows) / len(self.rows))),
-        )
+        index = Indexed(rows, self.metric)
+        k = min(len(rows), 1 + math.ceil(request.k * len(rows) / len(self.rows)))
         cells = Cells(rows, index, cell_total)
         work = Pass(index, cells.screen, RUNG, some, Nearest(index, Request(k), len(some)), k)
         cells.search(work, len(some))
@@ -84,7 +80,7 @@ class CellsEngine:
         numbers, sweep = np.arange(len(queries)), len(self.rows) * byte_pair_nanoseconds(self.rows.shape[1])
         # An index that serves a few queries at a time may be quicker to sweep than its cells are to find.
         served = request.expected > 100 * max(len(queries), BAND)
-        if self._has_bytes and not (served and BAND * sweep < _CALL_NANOSECONDS):
+        if self._has_bytes and not (served and BAND * sweep < _EXTRA_NANOSECONDS):
             cells = self._cells_for(max(len(queries), request.expected))
             screen = cells.screen._replace(present=cells.presence.under(answers.searched))
             work = Pass(self.index, screen, RUNG, queries, answers, request.k, sweep, self._credit)

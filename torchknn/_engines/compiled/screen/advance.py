@@ -92,7 +92,7 @@ def advance(
 
 @inline(types.int64)
 def _gather_active(
-    block: Any, slots: Memory, gaps: Memory, mirrored: Value, begin: Value, end: Value, active: Memory
+    block: Any, slots: Memory, gaps: Any, mirrored: Value, begin: Value, end: Value, active: Memory
 ) -> Value:
     """The slots of a visit that may still find something in it, or that its rows may find."""
     count = Variable(constant(0, torch.int64))

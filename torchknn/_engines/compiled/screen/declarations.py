@@ -4,7 +4,13 @@ from torchknn._core.metric import Kind
 from torchknn._engines.compiled.costs import fits_kernels
 from torchknn._engines.declaration import Cost, Declaration, Job
 
-from .costs import byte_pair_nanoseconds, coding_nanoseconds, survivor_nanoseconds, symmetric_nanoseconds
+from .costs import (
+    CALL_NANOSECONDS,
+    byte_pair_nanoseconds,
+    coding_nanoseconds,
+    survivor_nanoseconds,
+    symmetric_nanoseconds,
+)
 
 _PAIR_FACTORS = {Kind.MANHATTAN: 1.7, Kind.CHEBYSHEV: 2.7, Kind.GENERAL: 16.0}
 
@@ -16,7 +22,9 @@ def _cost(job: Job) -> Cost:
         sweeping = min(sweeping, sweeping / 2 + symmetric_nanoseconds(job.k, job.columns))
     surviving = survivor_nanoseconds(job.metric, job.rows, job.columns, job.k)
     coding = coding_nanoseconds(job.columns)
-    return Cost(1.5e5 + job.columns * 1500 + job.rows * coding, coding + sweeping + surviving, 4e4)
+    return Cost(
+        1.5e5 + job.columns * 1500 + job.rows * coding, coding + sweeping + surviving, CALL_NANOSECONDS
+    )
 
 
 SCREEN = Declaration(

@@ -91,9 +91,8 @@ def _sweep_all(work: Pass, numbers: np.ndarray, guessing: bool) -> None:
     def search_block(some: np.ndarray) -> Iterator[None]:
         (block, lists), size = work.block(some, work.encode(some), guessing), len(some)
         ranges, slots = np.array([[0, len(work.screen.order), 0, size]]), np.arange(size, dtype=np.int32)
-        return work.run(
-            block, lists, Visits(ranges, slots, starting=(0, size), ending=(0, size)), Scratch.of(size)
-        )
+        visits = Visits(ranges, slots, starting=(0, size), ending=(0, size))
+        return work.run(block, lists, visits, Scratch.of(size))
 
     work.share(numbers, search_block, SWEPT_AT_ONCE)
 

@@ -31,6 +31,7 @@ def pays(work: Pass, row_bytes: int) -> bool:
     return (
         work.screen.coding.product == Product.BYTE_DOT
         and not work.screen.coding.inner
+        and not len(work.screen.coding.axes)  # a projection's bounds fall too far short to guess from
         and work.answers.k > 0
         and count * work.sweeping / 2 > symmetric_nanoseconds(work.answers.k, work.points.columns)
         and each * count <= max(_STATE_BYTES, count * row_bytes)
