@@ -179,3 +179,25 @@ def test_tune_finds_a_third_of_caravans_buyers(shared_data):
     ]
     report = run("eval", *shlex.split(command)[2:-2], "--loo", "--json").json
     assert report["classes"][1] == "Yes" and report["confusion"][1][1] >= 348 / 3
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("unit", [1e200, 1e-200])
+def test_the_unit_of_a_measurement_changes_no_score(tmp_path, unit):
+    x, z, noise = np.random.default_rng(0).normal(size=(3, 40))
+    found = []
+    for factor in (1, unit):
+        table = [saved(tmp_path, x=x, z=z, y=(x + noise / 3) * factor), "--label", "y", "--task", "regress"]
+        report = run("eval", *table, "--folds", 3, "--importance", "--json").json
+        best = run("tune", *table, "-k", "1-5", "--class-weight", "none", "--json").json["best"]
+        errors = [report["rmse"] / factor, report["mae"] / factor]
+        found.append([report["r2"], *report["interval"], *errors, report["importance"]["x"], best["r2"]])
+    assert found[1] == pytest.approx(found[0])
+
+
+def test_dollars_between_semicolons_have_no_three_decimals(tmp_path):
+    data = write(tmp_path, "size;cost;class\n1;$100;a\n2;$1,200;b\n")
+    for point in ("2,1100", "2;$1,100"):
+        assert run("predict", data, "-k", 1, "--point", point, "--json").json["neighbors"] == [
+            {"row": 1, "label": "b", "distance": 100}
+        ]

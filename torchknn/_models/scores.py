@@ -7,6 +7,7 @@
 """
 
 import math
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -68,29 +69,40 @@ class ClassTotals:
         }
 
 
+def magnitude(values: np.ndarray) -> float:
+    """A power of two near the greatest absolute value. Dividing by it is exact, and keeps squares finite."""
+    return math.ldexp(0.5, math.frexp(max(np.abs(values).max(initial=0), sys.float_info.min))[1])
+
+
 class ErrorTotals:
     """Sums of a regression's errors."""
 
     def __init__(self, settings: int = 1) -> None:
         self._truth: list[np.ndarray] = []
+        self._unit = sys.float_info.min  # of the sums
         self._squared, self._absolute = np.zeros(settings), np.zeros(settings)
 
     def add(self, truth: np.ndarray, predicted: np.ndarray) -> None:
         """Add the errors of (queries, settings) estimates of (queries,) true values."""
         errors = np.abs(predicted - truth[:, None])
         self._truth.append(truth)
-        self._absolute += errors.sum(0)
-        self._squared += np.square(errors).sum(0)
+        unit = max(self._unit, magnitude(errors))
+        errors, shrink, self._unit = errors / unit, self._unit / unit, unit
+        self._absolute = self._absolute * shrink + errors.sum(0)
+        self._squared = self._squared * shrink**2 + np.square(errors).sum(0)
 
     def scores(self) -> dict[str, np.ndarray]:
         """Each setting's R², root mean squared error and mean absolute error. R² of one row is NaN."""
         truth = np.concatenate(self._truth)
         squared = self._squared / len(truth)
         if truth.min() < truth.max():
-            r2 = 1 - squared / truth.var()
+            own = magnitude(truth)
+            ratio = self._unit / own
+            r2 = 1 - squared / (truth / own).var() * ratio * ratio
         else:
             r2 = (squared == 0) * (1.0 if len(truth) > 1 else math.nan)
-        return {"r2": r2, "rmse": np.sqrt(squared), "mae": self._absolute / len(truth)}
+        rmse, mae = np.sqrt(squared) * self._unit, self._absolute / len(truth) * self._unit
+        return {"r2": r2, "rmse": rmse, "mae": mae}
 
 
 class AreaUnderCurve:

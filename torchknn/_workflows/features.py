@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from torchknn._models.scores import magnitude
 from torchknn._tables.infer.columns import Column
 from torchknn._tables.infer.examples import Examples
 
@@ -79,7 +80,7 @@ def _explained(column: Column, targets: np.ndarray, task: str) -> float:
         bins = np.searchsorted(edges, bins)
     _, bins, sizes = np.unique(bins, return_inverse=True, return_counts=True)
     if task == "regress":
-        centred = targets - targets.mean()
+        centred = (targets - targets.mean()) / magnitude(targets)
         within = np.square(centred).sum() - (np.bincount(bins, centred) ** 2 / sizes).sum()
     else:
         cells, counts = np.unique(targets * len(sizes) + bins, return_counts=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchknn._models.scores import ClassFigures, ClassTotals, ErrorTotals
+from torchknn._models.scores import ClassFigures, ClassTotals, ErrorTotals, magnitude
 from torchknn._tables import limits
 from torchknn._tables.infer.examples import Examples
 
@@ -130,8 +130,8 @@ class Evaluation:
         truth = self.tested.truth
         if truth.min() == truth.max():
             return math.nan, math.nan
-        missed = np.square(np.where(self.abstained, self.tested.usual, self.tested.predicted) - truth)
-        varied = np.square(truth - truth.mean())
+        answers, unit = np.where(self.abstained, self.tested.usual, self.tested.predicted), magnitude(truth)
+        missed, varied = np.square((answers - truth) / unit), np.square((truth - truth.mean()) / unit)
         half = _Z * float(((missed - (1 - score) * varied) / varied.mean()).std()) / math.sqrt(count)
         return score - half, min(score + half, 1.0)
 

@@ -33,6 +33,8 @@ def option_named(name: str, value: Any) -> Any:
 
 def model_options(settings: Settings, task: str) -> dict[str, Any]:
     """The settings as a model for that task takes them, but for `auto`."""
+    if task == "regress" and settings.get("class_weight") == "none":
+        settings = {name: value for name, value in settings.items() if name != "class_weight"}
     for name in _FOR_CLASSES:
         if task == "regress" and name in settings:
             raise InputError(

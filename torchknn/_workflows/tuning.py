@@ -35,7 +35,9 @@ def tune_examples(
     Categories and fill values are learnt from each fold's training rows.
     """
     score = _checked(score or usual_score(examples), examples)
-    model_options({name: values[0] for name, values in grid.items()}, examples.task)
+    for name, values in grid.items():
+        for value in values:
+            model_options({name: value}, examples.task)  # refuses what does not suit the task
     options = model_options(settings, examples.task)
     shape = len(examples), examples.schema.offsets[-1]
     options["device"] = device_for({**options, "p": grid.get("p", [1])[0]}, shape, len(examples))

@@ -23,6 +23,7 @@ _MINUS = "\u2212"  # which Nordic locales write
 _SEPARATORS = "' \u00a0\u2009\u202f\u2019"  # of thousands, besides the mark that is not the decimal one
 _ONES = str.maketrans("23456789", "1" * 8)
 _LATER_ZERO = re.compile(r"0(?<=[0-9.,]0)")
+_DOLLAR_THOUSANDS = re.compile(r"[(+-]?[$£] ?-?[0-9]+,")
 _PLAIN = {
     mark: re.compile(rf"[+-]?(?:[0-9]+(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+-]?[0-9]{{1,4}})?")
     for mark in (*_OTHER, ".,")
@@ -63,6 +64,8 @@ def find_notation(columns: Iterable[Sequence[str]], separator: str, given: str |
             votes[other if unlike > alike else usual] += 1
         elif any(other in cell for cell in unsure) and any(map(str.isdecimal, numerals)):
             like_thousands = True
+        elif unsure and any(_DOLLAR_THOUSANDS.match(cell) for cell in cells):
+            votes["."] += 1
     if votes[other] > votes[usual]:
         return Notation(usual) if like_thousands else Notation(other, known=True)
     return Notation(usual, known=doubtful or votes[usual] > 0, grouped=votes[usual] > votes[other] == 0)
