@@ -31,6 +31,8 @@ def candidates(folder, content, **options):
         ({"class_label": CODES, "x": X}, "class_label"),
         ({"target": X, "kind": KINDS}, "target"),
         ({"kind": KINDS, "x": X}, "kind"),
+        ({"flower": KINDS, "petal_length": X, "petal_width": X}, "flower"),
+        ({"diagnosis": KINDS, "radius": X, "texture": X}, "diagnosis"),
         ({"x": X, "kind": KINDS, "remark": ["ok"] * 12}, "kind"),
         ({"x": X, "kind": KINDS, "day": DATES}, "kind"),
         ({"day": DATES, "x": X, "code": CODES}, "code"),
@@ -59,6 +61,9 @@ def test_the_label_is_guessed(tmp_path, columns, label):
         ({"area": X, "town": KINDS, "price": X}, "price"),
         ({"town": KINDS, "area": X, "price": X}, "price"),
         ({"area": X, "town": KINDS, "y": X}, "town"),
+        ({"town": KINDS, "area": X, "y": X}, "town"),
+        ({"town": KINDS, "area": X, "rent": X}, "town"),
+        ({"type": KINDS, "area": X, "y": X}, "type"),
         ({"survived": CODES, "age": X, "sex": KINDS}, "survived"),
     ],
 )
@@ -70,6 +75,13 @@ def test_a_doubtful_label_is_asked_for_with_the_likeliest_first(tmp_path, column
 def test_no_header_and_two_values_at_both_ends(tmp_path, middle):
     content = table(a=CODES, b=middle, c=[0, 1] * 6).partition("\n")[2]
     assert candidates(tmp_path, content)[:2] == ["column 3", "column 1"]
+
+
+def test_text_first_with_no_header_is_the_label_of_many_measurements(tmp_path):
+    few, many = (table(t=KINDS, **dict.fromkeys(names, X)).partition("\n")[2] for names in ("ab", "abcd"))
+    assert candidates(tmp_path, few)[:2] == ["column 1", "column 3"]
+    assert read(tmp_path, few, task="classify").schema.label == "column 1"
+    assert read(tmp_path, many).schema.label == "column 1"
 
 
 def test_the_last_column_is_always_offered(tmp_path):

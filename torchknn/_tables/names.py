@@ -6,6 +6,7 @@ _LABEL = {"class", "classes", "label", "labels", "target", "targets"}
 _LABEL_QUALIFIERS = {"name", "id", "code", "value", "variable", "true"}
 _ID = {"id", "uuid", "guid"}
 _CODE = {*_ID, "class", "classes", "code", "category", "type", "group", "cluster", "species", "zip"}
+_CODE |= {"kind", "variety", "genre", "cultivar", "breed"}
 _MONEY = {"price", "cost", "charges", "sales", "revenue", "profit", "salary", "wage", "income"}
 _VERDICT = {"outcome", "diagnosis", "survived", "churn", "bought", "purchased", "approved", "fraud", "spam"}
 _OUTCOME = {*_MONEY, *_VERDICT, "result", "response", "quality", "rating", "purchase", "passed"}
@@ -42,6 +43,11 @@ def is_quantity_name(name: str) -> bool:
 def is_code_name(name: str) -> bool:
     """Whether numbers under this name stand for kinds of things."""
     return not _CODE.isdisjoint(_words(name))
+
+
+def are_alike(name: str, other: str) -> bool:
+    """Whether two names are of one series, as `pixel7` and `pixel8`, or `petal_length` and `petal_width`."""
+    return not set(_words(name)).isdisjoint(_words(other))
 
 
 def is_id_name(name: str) -> bool:

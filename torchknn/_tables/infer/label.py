@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchknn._tables.io.table import Table
-from torchknn._tables.names import is_code_name, is_label_name, is_outcome_name, is_verdict_name
+from torchknn._tables.names import are_alike, is_code_name, is_label_name, is_outcome_name, is_verdict_name
 from torchknn._tables.wording import counted, shortened
 from torchknn._util.errors import Argument, InputError
 
@@ -15,6 +15,7 @@ from .exclusions import is_mostly_empty
 
 _FEW_CLASSES = 20
 _MOST_CANDIDATES = 7
+_FEW_NAMELESS = 4  # columns; among more, the last does not stand out
 
 
 class Candidate(NamedTuple):
@@ -120,10 +121,22 @@ class _Contenders:
             return "several columns hold categories"
         # A last column of codes rivals text that comes first, unless it is one of several like it.
         codes = self.classes(self.last)
-        unrivalled = not codes or (codes > 5 and self._with_classes() > 2)
+        unrivalled = codes > 5 and self._with_classes() > 2 if codes else not self._measurement_rivals(text)
         if text == self.last or (text == self.first and unrivalled):
             return ""
         return "the last column is as likely as the text column"
+
+    def _measurement_rivals(self, text: int) -> bool:
+        """Whether the last column may be a measurement to predict, with the text as one of its features."""
+        name, last = self.columns[text].name, self.columns[self.last]
+        if text == self.last or self.task == "classify" or not is_measurement(last, self.table.has_header):
+            return False
+        if not self.table.has_header:
+            return len(self.columns) <= _FEW_NAMELESS
+        if is_outcome_name(name) or name.lower() == "y":
+            return False
+        previous = self.columns[max(at for at in self.columns if at < self.last)]
+        return last.name.lower() == "y" or not (is_code_name(name) or are_alike(last.name, previous.name))
 
     def _doubt_about_codes(self) -> str:
         first, last = self.classes(self.first), self.classes(self.last)
