@@ -283,3 +283,33 @@ def test_sigterm_leaves_no_draft(model, tmp_path):
     arguments = ["predict", model, "--input", "-", "--output", tmp_path / "out.csv"]
     ended = subprocess.run([sys.executable, "-c", script, *arguments], input=b"1,2\n", capture_output=True)
     assert ended.returncode in (-signal.SIGTERM, 143) and set(tmp_path.iterdir()) == before
+
+
+@pytest.mark.parametrize("ids", [[2, 0, 1], [700, 50, 9]])
+def test_a_python_model_lists_its_rows_by_their_ids(tmp_path, ids):
+    model, tested = tmp_path / "model", tmp_path / "tested.csv"
+    torchknn.KNNClassifier(k=2).fit([[0.0], [5.0], [9.0]], ["a", "b", "c"], ids=ids).save(model)
+    near = run("predict", model, "--point", 8, "--max-distance", 2, "--json").json["neighbors"]
+    assert near == [{"row": ids[2], "label": "c", "distance": 1.0}]
+    run("eval", model, "--test", write(tmp_path, "x,label\n1,a\n8,c\n"), "--predictions", tested)
+    assert pd.read_csv(tested)["nearest"].tolist() == [f"{ids[0]} {ids[1]}", f"{ids[2]} {ids[1]}"]
+
+
+def test_a_model_edited_in_python_keeps_its_rows_and_classes_apart(tmp_path):
+    path = tmp_path / "model"
+    run("fit", write(tmp_path, "x,class\nNA,01\n1.5,01\n5.5,02\n9.5,03\n"), "-k", 1, "--output", path)
+    model = torchknn.load(path)
+    model.remove([0]).save(path)
+    assert run("predict", path, "--point", 9, "--json").json["neighbors"] == [
+        {"row": 3, "label": "03", "distance": 0.5}
+    ]
+    model.fit([[1.0], [5.0], [9.0]], [2, 3, 4]).save(path)
+    assert [row[1] for row in predicted(path, "x\n1\n5\n9\n")[1:]] == ["02", "03", "4"]
+
+
+def test_a_python_model_is_tested_on_the_column_that_is_no_feature(tmp_path):
+    model = tmp_path / "model"
+    torchknn.KNNRegressor(k=1).fit(pd.DataFrame({"a": [0.0, 9.0]}), [3.0, 20.0]).save(model)
+    assert run("eval", model, "--test", write(tmp_path, "cost,a\n4,1\n21,8\n"), "--json").json["mae"] == 1
+    for content in ("id,a\n1,1\n2,8\n", "cost,a,b\n4,1,0\n21,8,1\n"):
+        assert "no column named label" in refusal("eval", model, "--test", write(tmp_path, content))

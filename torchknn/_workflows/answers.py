@@ -41,7 +41,7 @@ def answer(predictor: Predictor, point: Matrix) -> Answer:
 
     found = predictor.model.explain(point)
     predicted = predictor.decoded(found.predictions)
-    indices = as_array(found.indices)[0]
+    indices = predictor.located(found.indices)[0]
     indices = indices[indices >= 0]
     distances = as_array(found.distances)[0].tolist()
     neighbors = [

@@ -9,10 +9,11 @@ import safetensors
 
 from torchknn._tables.infer.categories import numeric_values
 from torchknn._tables.infer.schema import Feature, Schema, SparseFeatures
+from torchknn._tables.io.cells import spelt
 from torchknn._tables.io.numerals import EXACT_INTEGERS
 from torchknn._tables.io.table import unnamed
 
-from .matrices import Matrix, is_sparse
+from .matrices import Matrix, as_array, is_sparse
 from .settings import Model
 
 
@@ -48,9 +49,9 @@ def table_to_save(schema: Schema, rows: np.ndarray) -> dict[str, Any]:
     return {**schema.as_dict(), "row_runs": runs.tolist()}
 
 
-def saved_table(model: Model, matrix: Matrix, classes: list[str]) -> tuple[Schema, np.ndarray]:
-    """The schema and row numbers that `table_to_save` gave; or plain ones, for a model saved from Python."""
-    count, width = matrix.shape
+def saved_table(model: Model, matrix: Matrix, labels: np.ndarray) -> tuple[Schema, np.ndarray]:
+    """The schema and row numbers that `table_to_save` gave; for a model from Python, plain ones and ids."""
+    width, ids, classes = matrix.shape[1], as_array(model.ids_), [spelt(label) for label in labels]
     if "table" not in model.metadata:
         names = model.feature_names_in_
         features = (
@@ -59,15 +60,14 @@ def saved_table(model: Model, matrix: Matrix, classes: list[str]) -> tuple[Schem
             else [Feature(str(names[at]) if names else unnamed(at), at) for at in range(width)]
         )
         task = "classify" if classes else "regress"
-        return Schema(features, "label", classes, width, width + 1, bool(names), task), np.arange(count)
+        return Schema(features, "label", classes, width, width + 1, bool(names), task, label_known=False), ids
     saved = dict(model.metadata["table"])
     runs = saved.pop("row_runs")
     # `partial_fit` and `remove` may have changed the rows and classes since.
-    if len(saved["classes"]) != len(classes):
-        saved["classes"] = classes
-    if sum(length for _, length in runs) != count:
-        runs = [(0, count)]
+    spellings = dict(zip(label_values(saved["classes"]).tolist(), saved["classes"], strict=True))
+    saved["classes"] = list(map(spellings.get, labels.tolist(), classes))
     schema = Schema.from_dict(saved)
     if schema.offsets[-1] != width:
         raise ValueError("the features do not match the rows")
-    return schema, np.concatenate([np.arange(start, start + length) for start, length in runs])
+    rows = np.concatenate([np.arange(start, start + length) for start, length in runs])
+    return schema, rows[ids] if ids.max() < len(rows) else ids

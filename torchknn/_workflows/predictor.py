@@ -15,7 +15,6 @@ from torchknn._models.regressor import KNNRegressor
 from torchknn._tables.infer.categories import places_in
 from torchknn._tables.infer.examples import Examples
 from torchknn._tables.infer.schema import Schema
-from torchknn._tables.io.cells import spelt
 from torchknn._util.errors import Argument, InputError
 from torchknn._util.options import check_k
 
@@ -42,6 +41,7 @@ class Predictor:
     rows: np.ndarray  # their numbers in the source
     places: np.ndarray  # of the model's classes among the schema's, which may have more
     gain: Gain | None = None  # by scaling, if that was left to `auto` and is clear
+    ids: np.ndarray | None = None  # by which the model knows its rows, if not by their places
 
     @classmethod
     def train(
@@ -84,7 +84,7 @@ class Predictor:
             raise InputError(
                 f"{path} holds a {type(model).__name__}, and a classifier or regressor is needed"
             )
-        matrix = as_matrix(model.rows_)
+        matrix, ids = as_matrix(model.rows_), as_array(model.ids_)
         if isinstance(model, KNNClassifier):
             labels = as_array(model.classes_)
             targets = np.searchsorted(labels, as_array(model.labels_))
@@ -93,7 +93,7 @@ class Predictor:
             if targets.size != len(targets):
                 raise InputError(f"{path} predicts {targets.shape[1]} values a row, and one is needed")
         try:
-            schema, rows = saved_table(model, matrix, [spelt(label) for label in labels])
+            schema, rows = saved_table(model, matrix, labels)
         except (KeyError, TypeError, ValueError):
             raise InputError(
                 f"{path} has a damaged description of its columns. Fit the model again"
@@ -108,7 +108,7 @@ class Predictor:
         for name, value in changes.items():
             setattr(model, name, value)
         check_k(model.k, len(rows))
-        return cls(model, schema, matrix, targets.ravel(), rows, np.arange(len(labels)))
+        return cls(model, schema, matrix, targets.ravel(), rows, np.arange(len(labels)), ids=ids)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         self.model.metadata["table"] = table_to_save(self.schema, self.rows)
@@ -137,7 +137,21 @@ class Predictor:
         """The predictions with their grounds, a chunk of queries at a time."""
         for found in self.model.explain_chunks(queries):
             shares = self.widened(found.probabilities) if self.schema.task == "classify" else None
-            yield Verdicts(self.decoded(found.predictions), shares, as_array(found.indices))
+            yield Verdicts(self.decoded(found.predictions), shares, self.located(found.indices))
+
+    def located(self, indices: Any) -> np.ndarray:
+        """The places in `matrix` of the model's neighbours. -1 stays -1."""
+        ids = as_array(indices)
+        if self.ids is None:
+            return ids
+        order, ascending = self._sorted_ids
+        return np.where(ids < 0, -1, order[np.searchsorted(ascending, ids)])
+
+    @cached_property
+    def _sorted_ids(self) -> tuple[np.ndarray, np.ndarray]:
+        assert self.ids is not None
+        order = np.argsort(self.ids, kind="stable")
+        return order, self.ids[order]
 
     def decoded(self, predictions: Any) -> np.ndarray:
         """The model's predictions as places among the schema's classes, or as float64."""

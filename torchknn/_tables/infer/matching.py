@@ -3,6 +3,7 @@
 from torchknn._tables.io.cells import folded
 from torchknn._tables.io.libsvm import with_columns
 from torchknn._tables.io.table import Table
+from torchknn._tables.names import is_id_name
 from torchknn._tables.wording import counted, listed
 from torchknn._util.errors import InputError
 
@@ -48,7 +49,15 @@ def _positions(schema: Schema, table: Table, labelled: bool = False) -> list[int
 
 
 def _label_name(schema: Schema, table: Table) -> str:
-    """The label's name; or where a header lacks just that, the name of the column in its place."""
+    """The label's name; or where a header lacks just that, the name of the column in its place.
+
+    A label of unknown name is the one column that is no feature.
+    """
+    if not schema.label_known:
+        features = set(map(folded, schema.feature_names))
+        others = [name for name in table.names if folded(name) not in features]
+        if len(others) == 1 and len(table.names) == schema.width and not is_id_name(others[0]):
+            return others[0]
     at = schema.label_position
     nameless = len(table.header) == schema.width and not table.header[at]
     return (

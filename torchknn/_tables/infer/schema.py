@@ -73,6 +73,7 @@ class Schema:
     named: bool  # whether it had a header
     task: str = "classify"  # or regress
     label_unit: str = ""
+    label_known: bool = True  # A model saved from Python does not know its label's name.
 
     def as_dict(self) -> dict[str, Any]:
         if isinstance(self.features, SparseFeatures):
