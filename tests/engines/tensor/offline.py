@@ -59,6 +59,7 @@ def described(built):
         "spilled": sizes["STACK"] + sizes["LOCAL"],
         "shared": built.metadata.shared,
         "tensor cores": "mma" in ptx,
+        "approximate float64": bool(re.search(r"\.approx(\.ftz)?\.f64", ptx)),
         # The assembler may fuse a product and a sum that name no rounding.
         "fused float64": bool(re.search(r"\b(fma\.rn|mad|mad\.rn|mul|add|sub)\.f64", ptx)),
     }

@@ -54,4 +54,5 @@ def test_the_kernels_compile_well(capability, tmp_path_factory):
     for binary in binaries:
         assert not binary["spilled"] and binary["shared"] <= 163 * 1024, binary
         assert binary["tensor cores"] == (binary["kernel"] == "least_products"), binary
-        assert not binary["fused float64"] or binary["kernel"] not in ("measure", "encode"), binary
+        if binary["kernel"] in ("measure", "encode"):
+            assert not binary["fused float64"] and not binary["approximate float64"], binary
