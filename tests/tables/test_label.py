@@ -31,6 +31,8 @@ def candidates(folder, content, **options):
         ({"class_label": CODES, "x": X}, "class_label"),
         ({"target": X, "kind": KINDS}, "target"),
         ({"kind": KINDS, "x": X}, "kind"),
+        ({"x": X, "y": X, "side": KINDS}, "side"),
+        ({"y": KINDS, "age": X, "weight": X}, "y"),
         ({"flower": KINDS, "petal_length": X, "petal_width": X}, "flower"),
         ({"diagnosis": KINDS, "radius": X, "texture": X}, "diagnosis"),
         ({"x": X, "kind": KINDS, "remark": ["ok"] * 12}, "kind"),
@@ -60,10 +62,11 @@ def test_the_label_is_guessed(tmp_path, columns, label):
         ({"bought": CODES, "date": DATES, "temp": X}, "bought"),
         ({"area": X, "town": KINDS, "price": X}, "price"),
         ({"town": KINDS, "area": X, "price": X}, "price"),
-        ({"area": X, "town": KINDS, "y": X}, "town"),
-        ({"town": KINDS, "area": X, "y": X}, "town"),
+        ({"area": X, "town": KINDS, "y": X}, "y"),
+        ({"town": KINDS, "area": X, "y": X}, "y"),
+        ({"y": CODES, "x": X, "sex": KINDS}, "y"),
         ({"town": KINDS, "area": X, "rent": X}, "town"),
-        ({"type": KINDS, "area": X, "y": X}, "type"),
+        ({"type": KINDS, "area": X, "y": X}, "y"),
         ({"survived": CODES, "age": X, "sex": KINDS}, "survived"),
     ],
 )
@@ -85,7 +88,7 @@ def test_text_first_with_no_header_is_the_label_of_many_measurements(tmp_path):
 
 
 def test_the_last_column_is_always_offered(tmp_path):
-    assert candidates(tmp_path, table(**{f"t{at}": KINDS for at in range(30)}, y=X))[-1] == "y"
+    assert candidates(tmp_path, table(**{f"t{at}": KINDS for at in range(30)}, z=X))[-1] == "z"
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,9 @@ class _Contenders:
         self.columns = columns
         self.task = task
         self._classes: dict[int, int] = {}
+        # By custom y is what is predicted, unless it follows an x as a coordinate.
+        letters = [at for at, column in columns.items() if column.name.lower() in ("x", "y")]
+        self.y = letters[0] if letters and columns[letters[0]].name.lower() == "y" else None
         self.text = [at for at, column in columns.items() if column.words is not None and self.classes(at)]
         varied = [at for at, column in columns.items() if column.words is None or at in self.text]
         self.first, self.last = min(varied or columns), max(varied or columns)
@@ -108,8 +111,9 @@ class _Contenders:
             return f"{column.name!r} is mostly empty"
         # A price is a feature as often as not, so it casts doubt only on a label that does not come last.
         is_rival = is_verdict_name if guess == self.last else is_outcome_name
-        rivals = [other.name for other in self.columns.values() if is_rival(other.name)]
-        if rivals and not is_outcome_name(column.name) and (len(self.text) < 2 or self.task == "regress"):
+        rivals = [other.name for at, other in self.columns.items() if is_rival(other.name) or at == self.y]
+        named = is_outcome_name(column.name) or guess == self.y
+        if rivals and not named and (len(self.text) < 2 or self.task == "regress"):
             return f"{rivals[-1]!r} is named like one"
         if self.task == "regress":
             fits = is_measurement(column, self.table.has_header)
@@ -133,10 +137,10 @@ class _Contenders:
             return False
         if not self.table.has_header:
             return len(self.columns) <= _FEW_NAMELESS
-        if is_outcome_name(name) or name.lower() == "y":
+        if is_outcome_name(name) or text == self.y:
             return False
         previous = self.columns[max(at for at in self.columns if at < self.last)]
-        return last.name.lower() == "y" or not (is_code_name(name) or are_alike(last.name, previous.name))
+        return not (is_code_name(name) or are_alike(last.name, previous.name))
 
     def _doubt_about_codes(self) -> str:
         first, last = self.classes(self.first), self.classes(self.last)
@@ -169,6 +173,7 @@ class _Contenders:
         return (
             is_label_name(column.name),
             is_verdict_name(column.name) or (is_outcome_name(column.name) and at == self.last),
+            at == self.y,
             suits and not is_mostly_empty(column.missing),
             is_outcome_name(column.name),
             at == self.last,
