@@ -23,6 +23,9 @@ def blocks(answer: Answer, predictor: Predictor, width: int) -> Iterator[Block]:
         yield Line("Prediction: ", Toned("no answer", "warning"), reason)
         return
     yield Line("Prediction: ", Toned(value(answer.prediction), "good"))
+    if not answer.neighbors:
+        yield Line(f"No training row is within {model.max_distance:g}, and this is the model's outlier label")
+        return
     weighted = model.weights != "uniform" or getattr(model, "class_weight", None) is not None
     if answer.votes:
         yield Line(f"Votes: {describe_vote(answer)}")
@@ -46,7 +49,8 @@ def tie_note(answer: Answer, ties: str) -> str:
         return f"{more}, with no vote; --ties share would give them one"
     places = sum(near.distance == last for near in answer.neighbors)
     shared = "the last place" if places == 1 else f"the last {places} places"
-    return f"{more}: all {answer.unlisted + places:,} rows there share {shared}"
+    tied = answer.unlisted + places
+    return f"{more}: {'both' if tied == 2 else f'all {tied:,}'} rows there share {shared}"
 
 
 def _neighbors(answer: Answer, schema: Schema, width: int) -> Grid:

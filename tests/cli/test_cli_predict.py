@@ -313,3 +313,26 @@ def test_a_python_model_is_tested_on_the_column_that_is_no_feature(tmp_path):
     assert run("eval", model, "--test", write(tmp_path, "cost,a\n4,1\n21,8\n"), "--json").json["mae"] == 1
     for content in ("id,a\n1,1\n2,8\n", "cost,a,b\n4,1,0\n21,8,1\n"):
         assert "no column named label" in refusal("eval", model, "--test", write(tmp_path, content))
+
+
+def test_features_keep_the_order_that_they_are_named_in(tmp_path):
+    data = write(tmp_path, "a,b,class\n1.5,9.5,p\n9.5,1.5,q\n")
+    options = ["-k", 1, "--features", "b,a"]
+    assert run("predict", data, *options, "--point", "9,1", "--json").json["prediction"] == "p"
+    assert predicted(data, "a,b\n1,9\n", *options)[1][2] == "p"
+    assert predicted(data, "1,9,q\n", *options)[1][3] == "p"
+    assert "the model's (b, a)" in refusal("predict", data, *options, "--input", "-", stdin="9,1\n")
+
+
+@pytest.mark.parametrize("highest", [2, 900])
+def test_libsvm_indices_that_training_never_saw_are_named(tmp_path, highest):
+    data = write(tmp_path, f"1 1:1\n2 {highest}:1\n")
+    for content, noted in (("1 1:1 1000:5\n", True), (f"1 {highest}:1\n", False)):
+        result = run("predict", data, "-k", 1, "--input", "-", stdin=content)
+        assert (f"indices above {highest}" in result.err) == noted
+
+
+def test_an_outlier_label_that_is_a_class_is_explained(tmp_path):
+    model = torchknn.KNNClassifier(k=1, max_distance=1, outlier_label="a").fit([[0.0], [5.0]], ["a", "b"])
+    model.save(tmp_path / "model")
+    assert "the model's outlier label" in run("predict", tmp_path / "model", "--point", 9).out

@@ -36,6 +36,14 @@ def _positions(schema: Schema, table: Table, labelled: bool = False) -> list[int
     width = len(table.header)
     if width == schema.width:
         return positions
+    features = positions[: len(schema.features)]
+    if features != sorted(features) and width in (len(positions), schema.width - 1):
+        raise InputError(
+            f"{table.name} has no names to match by, and its columns may be in the training table's order or "
+            f"the model's ({listed(schema.feature_names)}). Give it all {schema.width} columns of that table"
+            + ", or a header"
+            * schema.named
+        )
     if width == len(positions):
         ranks = {at: rank for rank, at in enumerate(sorted(positions))}
         return [ranks[at] for at in positions]

@@ -32,7 +32,7 @@ class Chosen(NamedTuple):
     """The positions of the columns that a `Reading`, or the file itself, gives a role."""
 
     label: int | None
-    features: set[int]
+    features: list[int]  # in the order given
     ignored: set[int]
     categorical: set[int]
 
@@ -40,16 +40,16 @@ class Chosen(NamedTuple):
 def chosen_columns(table: Table, reading: Reading) -> Chosen:
     label = None if reading.label is None else find_column(table, reading.label, "label")
     features = find_columns(table, reading.features, "features")
-    ignored = find_columns(table, reading.ignore, "ignore")
-    categorical = find_columns(table, reading.categorical, "categorical")
+    ignored = set(find_columns(table, reading.ignore, "ignore"))
+    categorical = set(find_columns(table, reading.categorical, "categorical"))
     for one, other, both in [
         ("label", "ignore", ignored & {label}),
-        ("label", "features", features & {label}),
-        ("features", "ignore", features & ignored),
+        ("label", "features", set(features) & {label}),
+        ("features", "ignore", set(features) & ignored),
     ]:
         if both:
             raise InputError(
                 Argument(one), " and ", Argument(other), f" both name {table.names[min(both)]!r}"
             )
-    ignored |= table.ignored - features - categorical - {label}
+    ignored |= table.ignored - set(features) - categorical - {label}
     return Chosen(label, features, ignored, categorical | table.categorical)

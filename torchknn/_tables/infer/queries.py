@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from torchknn._tables.io.libsvm import columns_of, stacked
+from torchknn._tables.io.libsvm import known_columns, stacked
 from torchknn._tables.io.numerals import is_number
 from torchknn._tables.io.table import Block, Hints, Progress, Table
 from torchknn._tables.wording import joined, listed, read_as
@@ -100,7 +100,9 @@ class QueryTable:
         self.troubles.start(block.lines, count)
         labels = None if self.label is None else self._labels(self.label, block.cells[self.label])
         columns = [self._feature(at, block.cells[at]) for at in self.features]
-        entries = columns_of(block.entries, self.schema.indices or ()) if self.table.sparse else None
+        entries = (
+            known_columns(self.table, block.entries, self.schema.indices or ()) if self.table.sparse else None
+        )
         usable = self.troubles.finish()
         self.rows += len(usable)
         self.totals += len(usable) - count

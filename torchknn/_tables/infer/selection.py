@@ -111,6 +111,7 @@ class Selection:
     def _useless_columns(self) -> dict[int, str]:
         """The columns that are neither a feature nor a likely label, each with the reason."""
         table, chosen = self.table, self.chosen
+        asked_for = {*chosen.features, *chosen.categorical}
         reasons = {}
         # Nameless columns that an empty one parts from the table are side notes.
         last_named = max((at for at, name in enumerate(table.header) if name), default=len(table.header))
@@ -121,7 +122,7 @@ class Selection:
                 reason = None
             parted |= reason == EMPTY and at > last_named
             may_be_label = chosen.label is None and (at == table.label or is_label_name(column.name))
-            if reason != EMPTY and (may_be_label or at in chosen.features or at in chosen.categorical):
+            if reason != EMPTY and (may_be_label or at in asked_for):
                 continue
             if reason or parted:
                 reasons[at] = reason or _BESIDE
@@ -142,7 +143,7 @@ class Selection:
     def _features(self, label: int, rows: np.ndarray) -> dict[int, Column]:
         """The columns to learn from, without those, such as remarks, whose gaps would cost most rows."""
         asked_for = self.chosen.features
-        columns = {at: column for at, (column, _) in self.typed.items() if at in (asked_for or self.typed)}
+        columns = {at: self.typed[at].column for at in asked_for or self.typed}
         columns.pop(label, None)
         if asked_for:
             self.unused = {}

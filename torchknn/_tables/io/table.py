@@ -150,10 +150,11 @@ def find_column(table: Table, wanted: str, argument: str) -> int:
     return find_named(table.names, wanted, absent)
 
 
-def find_columns(table: Table, wanted: Collection[str], argument: str) -> set[int]:
-    """The positions of several columns; each entry is one column, or a list with commas."""
-    return {
+def find_columns(table: Table, wanted: Collection[str], argument: str) -> list[int]:
+    """The positions of several columns, once each; an entry is one column, or a list with commas."""
+    positions = (
         find_column(table, part, argument)
         for entry in wanted
         for part in ([entry] if cleaned(entry) in table.names else entry.split(","))
-    }
+    )
+    return list(dict.fromkeys(positions))
