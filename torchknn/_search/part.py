@@ -179,6 +179,7 @@ class Part:
         )
         trial = self._trials.get(key, lambda _: self.call(engine, "try_out", queries, plain, each))
         nanoseconds = trial * job.queries / job.share + (0 if engine.name in self._ready else hope.cost.build)
+        nanoseconds += hope.cost.call * job.calls
         if nanoseconds > 2 * rival.nanoseconds and job.share == 1:
             self._ready = {name: built for name, built in self._ready.items() if name != engine.name}
             self._engines.forget(engine.name)
