@@ -1,6 +1,9 @@
 import os
 from pathlib import Path
 
+# Read as torch is imported. Otherwise its idle threads spin, on the cores that the other workers need.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import pretend_cuda
 import pytest
 import torch
