@@ -143,7 +143,9 @@ def test_rows_beyond_max_distance_have_no_vote(engine, ties):
         np.testing.assert_allclose(means, np.where(alone, np.nan, expected @ LABELS))
 
 
-@pytest.mark.parametrize("weights", ["distance", "softmax", lambda d: d * (-d).exp()], ids=str)
+@pytest.mark.parametrize(
+    "weights", ["distance", "softmax", lambda d: d * (-d).exp()], ids=["distance", "softmax", "callable"]
+)
 def test_a_query_with_no_voter_spoils_no_gradient(weights):
     queries = torch.tensor(QUERIES + 0.125, requires_grad=True)
     options = {"k": 6, "weights": weights, "max_distance": 1.5, "temperature": 1}
