@@ -29,6 +29,8 @@ from torchknn._util.one_thread import take
 from .tied_rows import Tallier, TooLarge
 
 TIES = ("share", "first")
+_DENSE_CLASSES = 65
+"""With more classes, and a spare column, a list's tables hold just the classes that it meets."""
 
 
 class Followed(NamedTuple):
@@ -82,7 +84,7 @@ class Voters:
         self, chunks: Iterable[Chunk], followed: Followed | None = None
     ) -> Iterator[tuple[Chunk, Poll]]:
         """The search for a `request` in pieces of bounded size, each with its poll."""
-        for chunk in in_pieces(chunks):
+        for chunk in in_pieces(chunks, min((self.classes or 0) + 1, _DENSE_CLASSES) if self.share else 1):
             yield from self._polls(chunk, followed)
 
     def majorities(self, lists: NeighborLists) -> tuple[np.ndarray, np.ndarray]:

@@ -178,11 +178,14 @@ def one_list_each(chunk: Chunk, own: Tensor | None, allowed: Tensor | None) -> I
         yield Chunk(chunk.start + start, lists, None, chunk.findings, sources, left_out, allowed)
 
 
-def in_pieces(chunks: Iterable[Chunk]) -> Iterator[Chunk]:
-    """On the CPU, chunks small enough that a vote on them works in cache and on one thread."""
+def in_pieces(chunks: Iterable[Chunk], columns: int = 1) -> Iterator[Chunk]:
+    """On the CPU, chunks small enough that a vote on them works in cache and on one thread.
+
+    `columns` is the width of the tables that it makes, if they may be wider than the lists.
+    """
     for chunk in chunks:
         count, k = chunk.lists.keys.shape
-        step = max(64, _CACHED_CELLS // k)
+        step = max(64, _CACHED_CELLS // max(k, columns))
         if count <= step or not chunk.lists.keys.is_cpu:
             yield chunk
         else:
