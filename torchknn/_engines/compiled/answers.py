@@ -44,7 +44,11 @@ class Nearest:
             batch = _LEAST_BATCH if k > _INSERTED_UP_TO else 0
         room = request.tie_room and min(max(request.tie_room, _LEAST_TIE_ROOM + k), index.count)
         ties = (np.zeros(total, np.int64), np.empty((total, room), np.int32)) if room else (NOTHING, _NO_TIES)
-        self.results = Results(np.empty(shape, np.int64), np.empty(shape), np.empty(shape, np.int64), *ties)
+        # A vote keeps none of the three, so they can share a block, which NumPy may put on huge pages.
+        keys, distances, rows = (
+            np.empty((3, *shape), np.int64) if room else (np.empty(shape, np.int64) for _ in range(3))
+        )
+        self.results = Results(keys, distances.view(np.float64), rows, *ties)
         self.settings = k, index.metric.last_key(limit), float(limit), batch, room
 
     @property
