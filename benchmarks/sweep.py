@@ -45,7 +45,7 @@ def main(
                 continue
             best, peer = min(zip(theirs, case.peers, strict=True))
             rows.append((best / ours, case.name, f"{ours * 1000:,.3f}", peer, f"{best * 1000:,.3f}"))
-            log.print(f"{case.name}: {best / ours:.2f}x")
+            log.print(f"{case.name}: {ours * 1000:,.3f} ms; {peer} {best * 1000:,.3f} ms; {best / ours:.2f}x")
     table = Table("case", "torchknn, ms", "fastest peer", "peer, ms", "ratio")
     for ratio, *cells in sorted(rows, reverse=True):
         table.add_row(*cells, f"{ratio:.2f}")
