@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from torchknn._util.one_thread import take
+from torchknn._util.one_thread import take, take_except
 
 EMPTY_SLOT = 2**63 - 1
 """The key and the row of a place that no neighbour has taken; its distance is infinite."""
@@ -101,4 +101,4 @@ def renumbered(rows: Tensor, numbers: Tensor | int) -> Tensor:
         return rows.clamp(max=EMPTY_SLOT - numbers) + numbers
     if not len(numbers):
         return rows
-    return take(numbers, rows.clamp(max=len(numbers) - 1)).masked_fill_(rows == EMPTY_SLOT, EMPTY_SLOT)
+    return take_except(numbers, rows, EMPTY_SLOT)

@@ -10,6 +10,8 @@ from .declaration import Cost, Declaration, Job
 from .registry import ENGINES
 
 _PAIRS_WORTH_COMPILING = 1_000_000
+_COLUMNS_OF_A_PAIR, _PAIRS_OF_A_PLACE = 256, 8
+"""Very wide rows, and long lists, count as more pairs."""
 _NANOSECONDS_WORTH_COMPILING = 1e9
 
 
@@ -61,7 +63,10 @@ class Compiler:
         self._spent_without = 0.0
 
     def serves(self, job: Job) -> bool:
-        return not self.broken and (self.started or job.rows * job.queries >= _PAIRS_WORTH_COMPILING)
+        if self.started or self.broken:
+            return not self.broken
+        width = 1 if job.sparse else max(1, job.columns / _COLUMNS_OF_A_PAIR)
+        return job.queries * max(job.rows, _PAIRS_OF_A_PLACE * job.k) * width >= _PAIRS_WORTH_COMPILING
 
     def note(self, offer: Offer, queries: int) -> None:
         """Take account of a search on the CPU."""

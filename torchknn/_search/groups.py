@@ -15,7 +15,7 @@ from torchknn._engines import choice
 from torchknn._engines.choice import COMPILER
 from torchknn._engines.declaration import Declaration
 from torchknn._engines.interface import Request, Spans
-from torchknn._util.one_thread import take
+from torchknn._util.one_thread import repeated, take
 from torchknn._util.threads import Once
 
 from .part import Part, Task
@@ -130,7 +130,7 @@ class Grouping:
         else:
             row = groups.start // each * length
             ends = torch.arange(row, row + (count // each + 1) * length, length, device=device)
-            ends = ends[:, None].expand(-1, each).flatten().contiguous()
+            ends = repeated(ends, each)
             spans = Spans(ends[:-each], ends[each:], None, length, (row, each))
         return self._plan_together(engine, spans, task)
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from torchknn._core.ragged import RaggedLists
 from torchknn._core.ranking import EMPTY_SLOT
-from torchknn._util.one_thread import cast, take
+from torchknn._util.one_thread import cast, replaced, take_except
 
 from .chunks import Chunk, Results
 
@@ -51,14 +51,14 @@ class RadiusNeighbors(NamedTuple):
 
 def as_indices(rows: Tensor, short: bool) -> Tensor:
     """Rows as users get them. Only `short` lists can have empty places."""
-    return rows.masked_fill(rows == EMPTY_SLOT, -1) if short else rows
+    return replaced(rows, EMPTY_SLOT, -1) if short else rows
 
 
 def as_ids_of(indices: Tensor, ids: Tensor | None) -> Tensor:
     """The ids at these positions; -1 stays."""
     if ids is None or not len(ids):
         return indices
-    return take(ids, indices.clamp(min=0)).masked_fill_(indices < 0, -1)
+    return take_except(ids, indices, -1)
 
 
 def neighbors_from(

@@ -13,7 +13,7 @@ from torchknn._engines.choice import COMPILER, Offer
 from torchknn._engines.declaration import Declaration, Job, load
 from torchknn._engines.interface import Engine, Request
 from torchknn._util.errors import Argument, BadInput, InputError
-from torchknn._util.one_thread import take
+from torchknn._util.one_thread import take, true_places
 from torchknn._util.threads import Once
 
 _TRIAL_SHARE = 0.125
@@ -112,7 +112,7 @@ class Part:
         if engine is not None and engine.masks:
             self.served += queries.shape[0]
             return self, engine, request
-        copy = selection.copied.get(None, lambda _: self.subset(selection.allowed.nonzero()[:, 0]))
+        copy = selection.copied.get(None, lambda _: self.subset(true_places(selection.allowed)))
         return copy.choose(
             queries, task._replace(request=task.request._replace(allowed=None, first_row=None))
         )

@@ -22,7 +22,7 @@ from torchknn._core.sparse import SparseRows, from_saved
 from torchknn._engines.interface import Request
 from torchknn._util.devices import check_device, move
 from torchknn._util.errors import Argument, InputError
-from torchknn._util.one_thread import cast
+from torchknn._util.one_thread import cast, remainder, true_places
 from torchknn._util.options import check_count, check_k
 from torchknn._util.tensor_file import FORMAT_VERSION, check_version
 
@@ -194,7 +194,7 @@ class References(NamedTuple):
         if question.queries is None:
             if question.query_groups is not None:
                 raise InputError(Argument("query_groups"), " needs queries; each row is in its own group")
-            own = Own(None if live is None else live.nonzero()[:, 0])
+            own = Own(None if live is None else true_places(live))
             own_groups = rows.searcher(self.metric).groups if groups is None or live is None else groups[live]
             return Checked(own, request, own_groups, shape, result_dtype(rows.rows), rows.device)
         if question.queries is source and rows.device == device_of(source):  # checked already
@@ -242,7 +242,7 @@ class References(NamedTuple):
 
     def _in_clouds(self, positions: Tensor, short: bool) -> Tensor:
         """Rows counted from the start of their own cloud."""
-        indices = positions % max(1, self.rows.cloud or 0)
+        indices = remainder(positions, max(1, self.rows.cloud or 0))
         return indices.masked_fill_(positions < 0, -1) if short else indices
 
     def _differentiable(

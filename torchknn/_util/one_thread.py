@@ -61,3 +61,40 @@ def tally(slots: Tensor, weights: Tensor | None, width: int) -> Tensor:
     for slot, weight in zip(slots.split(1, 1), weights.split(1, 1), strict=True):
         sums.scatter_add_(1, slot, weight)  # one at a time: CUDA adds those of a single call in any order
     return sums
+
+
+def take_except(values: Tensor, places: Tensor, absent: int) -> Tensor:
+    """`values[places]` for int64 values, of which there is at least one. A place that is `absent` stays."""
+    if not (values.is_cpu and places.is_cpu):
+        return take(values, places.clamp(0, len(values) - 1)).masked_fill_(places == absent, absent)
+    taken = values.numpy().take(places.numpy(), mode="clip")
+    taken[places.numpy() == absent] = absent
+    return torch.from_numpy(taken)
+
+
+def replaced(values: Tensor, old: int, new: int) -> Tensor:
+    """A copy with `new` in place of each `old`."""
+    if not values.is_cpu:
+        return values.masked_fill(values == old, new)
+    return torch.from_numpy(np.where(values.numpy() == old, new, values.numpy()))
+
+
+def remainder(values: Tensor, divisor: int) -> Tensor:
+    """`values % divisor`. NumPy divides by one number many times faster than it takes a remainder."""
+    if not values.is_cpu:
+        return values % divisor
+    whole = values.numpy() // divisor
+    whole *= divisor
+    return torch.from_numpy(np.subtract(values.numpy(), whole, out=whole))
+
+
+def repeated(values: Tensor, times: int) -> Tensor:
+    """Each of the flat values so many times in a row."""
+    if not values.is_cpu:
+        return values[:, None].expand(-1, times).flatten().contiguous()
+    return torch.from_numpy(values.numpy().repeat(times))
+
+
+def true_places(mask: Tensor) -> Tensor:
+    """Where a flat mask is true."""
+    return torch.from_numpy(np.flatnonzero(mask.numpy())) if mask.is_cpu else mask.nonzero()[:, 0]
