@@ -9,7 +9,7 @@ from torchknn._util.errors import Argument, InputError
 from .declaration import Cost, Declaration, Job
 from .registry import ENGINES
 
-_PAIRS_WORTH_COMPILING = 1_000_000
+_PAIRS_WORTH_COMPILING = 950_000  # a million, as a `Job` rounds its sizes down
 _COLUMNS_OF_A_PAIR, _PAIRS_OF_A_PLACE = 256, 8
 """Very wide rows, and long lists, count as more pairs."""
 _NANOSECONDS_WORTH_COMPILING = 1e9
