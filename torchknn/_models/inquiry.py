@@ -18,6 +18,7 @@ from torchknn._search.neighbors import like_queries
 from torchknn._search.options import Progress, SearchOptions
 from torchknn._search.searcher import Own
 from torchknn._util.errors import InputError
+from torchknn._util.one_thread import true_places
 
 from .training_set import TrainingSet
 from .voters import Followed, Voters
@@ -36,7 +37,7 @@ class Queries(NamedTuple):
     def of(X: Any, data: TrainingSet, gradients: bool) -> "Queries":
         rows = data.rows
         if X is None:
-            own = Own(None if rows.live is None else rows.live.nonzero()[:, 0])
+            own = Own(None if rows.live is None else true_places(rows.live))
             return Queries(own, (len(rows),), data.dtype, rows.device)
         points, batch = as_queries("X", match_columns("X", X, data.names), rows.rows.shape[1])
         dtype = torch.float64 if data.dtype == torch.float64 else result_dtype(points)

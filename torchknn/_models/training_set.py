@@ -22,7 +22,7 @@ from torchknn._search.options import SearchOptions
 from torchknn._search.row_set import RowSet
 from torchknn._search.searcher import Own
 from torchknn._util.errors import Argument, InputError
-from torchknn._util.one_thread import take
+from torchknn._util.one_thread import take, true_places
 
 from .voters import Voters
 
@@ -95,7 +95,7 @@ class TrainingSet:
     def of_live(self, values: Tensor) -> Tensor:
         """A copy of the values of the rows that are still there, given one for each position."""
         live = self.rows.live
-        kept = torch.arange(len(values), device=self.rows.device) if live is None else live.nonzero()[:, 0]
+        kept = torch.arange(len(values), device=self.rows.device) if live is None else true_places(live)
         return take_rows(values, kept)
 
     def scaled(self) -> RowSet:

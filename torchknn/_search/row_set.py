@@ -14,7 +14,7 @@ from torchknn._core.scaling import Scaling
 from torchknn._core.sparse import stored_like, to_saved
 from torchknn._util.devices import move, room_for
 from torchknn._util.errors import Argument, InputError
-from torchknn._util.one_thread import take
+from torchknn._util.one_thread import take, true_places
 
 from .groups import Runs
 from .ids import Directory, as_ids
@@ -155,7 +155,7 @@ class RowSet:
         """This set with no removed row left in it."""
         if (live := self.live) is None:
             return self
-        kept = live.nonzero()[:, 0]
+        kept = true_places(live)
         with torch.inference_mode(False), room_for(self.rows, self.device):
             fields = {name: take(values.values, kept) for name, values in self._fields.items()}
             rows, ids = take_rows(self.rows, kept), kept if self.ids is None else take(self.ids, kept)

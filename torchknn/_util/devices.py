@@ -30,11 +30,6 @@ def resolve_device(name: str, *, rows: int, queries: int, columns: int, p: float
     return torch.device("cuda" if gains and torch.cuda.is_available() else "cpu")
 
 
-def search_device(device: torch.device) -> torch.device:
-    """Where tensors on `device` are searched: there, or on the CPU if it has no engines, as with MPS."""
-    return device if device.type in ("cpu", "cuda") else _CPU
-
-
 def check_device(name: str | int | torch.device) -> torch.device:
     """The device of that name, if searches can run on it."""
     try:

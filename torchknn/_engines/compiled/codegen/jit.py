@@ -25,7 +25,6 @@ from .simd import Memory, Value
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _PART_OPTIONS: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
-NO_ROWS = np.empty(0, np.int64)
 
 
 def kernel(function: Callable[..., Any]) -> Any:
