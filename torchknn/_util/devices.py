@@ -17,7 +17,6 @@ _PRODUCTS_PER_TERM = {2.0: 1, 1.0: 2, math.inf: 2}
 
 _TREE_COLUMNS = 6
 _FRESH_SECONDS = 0.25
-_CPU = torch.device("cpu")
 _working_bytes: dict[torch.device, tuple[float, int]] = {}
 
 
