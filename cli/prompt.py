@@ -3,13 +3,12 @@
 import sys
 from collections.abc import Iterator
 
-from torchknn._tables.infer.points import parse_point
+from torchknn._tables.infer.points import Point, parse_point
 from torchknn._tables.infer.schema import Schema
 from torchknn._tables.io.cells import folded
 from torchknn._tables.wording import listed
 from torchknn._util.errors import BadInput
 from torchknn._workflows.answers import Ranges
-from torchknn._workflows.matrices import Matrix
 
 from . import terminal
 from .views import answers as view
@@ -18,7 +17,7 @@ _ENDINGS = ("quit", "exit", "q")
 _HELP = ("help", "h", "?", "list", "categories")
 
 
-def typed_points(schema: Schema, ranges: Ranges, decimal: str | None) -> Iterator[Matrix]:
+def typed_points(schema: Schema, ranges: Ranges, decimal: str | None) -> Iterator[Point]:
     """Each point from standard input, until a blank line, `quit` or the end."""
     terminal.show(view.features(schema, ranges), terminal.err)
     while line := _next_line().strip():

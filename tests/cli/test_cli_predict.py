@@ -329,7 +329,7 @@ def test_libsvm_indices_that_training_never_saw_are_named(tmp_path, highest):
     data = write(tmp_path, f"1 1:1\n2 {highest}:1\n")
     for content, noted in (("1 1:1 1000:5\n", True), (f"1 {highest}:1\n", False)):
         result = run("predict", data, "-k", 1, "--input", "-", stdin=content)
-        assert (f"indices above {highest}" in result.err) == noted
+        assert ("1 row with an index that no training row has" in result.err) == noted
 
 
 def test_an_outlier_label_that_is_a_class_is_explained(tmp_path):

@@ -36,7 +36,9 @@ def test_libsvm_rows_match_by_index(tmp_path):
     schema = read(tmp_path, NARROW, ignore=["feature 1"]).schema
     test = read_test(write(tmp_path, "1 2:4\n-1 1:6 3:5 9:1\n"), schema)
     assert (matrix(test), labels(test)) == ([[4, 0], [0, 5]], ["+1", "-1"])
-    assert parse_point(schema, "3:5").tolist() == parse_point(schema, "0,5").tolist() == [[0, 5]]
+    assert (
+        parse_point(schema, "3:5").matrix.tolist() == parse_point(schema, "0,5").matrix.tolist() == [[0, 5]]
+    )
     with pytest.raises(InputError, match="is a LIBSVM file, but the training table was not"):
         plain = read(tmp_path, "1,2,3,a\n4,5,6,b\n").schema
         read_test(write(tmp_path, NARROW), plain)
@@ -72,7 +74,7 @@ def test_wide_libsvm_is_never_dense(tmp_path):
     assert peak < 12e6  # half of one dense row
     assert sparse.find(examples.matrix())[1].tolist() == [0, 2999999, 6]
     assert (new.shape, new.nnz, new[0, 6]) == ((1, 3_000_000), 1, 3)
-    assert (parse_point(schema, "7:3") != new).nnz == 0
+    assert (parse_point(schema, "7:3").matrix != new).nnz == 0
     with pytest.raises(InputError, match="must be a LIBSVM file"):
         read_test(write(tmp_path, "1,2\n"), schema)
     with pytest.raises(InputError, match="ignore does not apply"):

@@ -55,7 +55,7 @@ def test_near_twins_are_matched_and_said(tmp_path, schema):
     test = read_test(write(tmp_path, "x,sex,class\n1,Male,no.\n2,FEMALE,Yes.\n"), schema)
     assert (matrix(test), labels(test)) == ([[1, 0, 1], [2, 1, 0]], ["no", "yes"])
     assert "'no.' as 'no'" in test.notes[-1]
-    assert parse_point(schema, "1,Male").tolist() == [[1, 0, 1]]
+    assert parse_point(schema, "1,Male").matrix.tolist() == [[1, 0, 1]]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,9 @@ def test_new_rows_may_have_the_training_unit_or_none(tmp_path):
     usable, rows, notes = predicted_rows(write(tmp_path, "w,n\n2 kg,a\n3kg,b\n4,c\n5 g,d\n"), schema)
     assert (usable, rows) == ([True, True, True, False], [[2], [3], [4]])
     assert "'5 g' is not in kg" in notes
-    assert parse_point(schema, "2.5 kg").tolist() == parse_point(schema, "2.5").tolist() == [[2.5]]
+    assert (
+        parse_point(schema, "2.5 kg").matrix.tolist() == parse_point(schema, "2.5").matrix.tolist() == [[2.5]]
+    )
 
 
 def test_a_stored_fraction_is_not_taken_for_a_percentage(tmp_path):
@@ -129,6 +131,6 @@ def test_a_schema_survives_json_and_a_released_one_opens(tmp_path):
         saved = json.loads(file.metadata()["torchknn"])["metadata"]["table"]
     del saved["row_runs"]
     old = Schema.from_dict(saved)
-    row = parse_point(old, "1,2,?,red")[0]
+    row = parse_point(old, "1,2,?,red").matrix[0]
     assert (old.task, old.one_hot.tolist()) == ("classify", [False] * 3 + [True] * 2)
     assert (row.tolist(), old.values(row)) == ([1, 2, 2, 0, 1], [1, 2, 2, "red"])

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchknn._tables.infer.points import Point
+
 from .matrices import Matrix, as_array, dense
 from .predictor import Predictor, is_unanswered
 
@@ -29,8 +31,8 @@ class Answer(NamedTuple):
     indices: np.ndarray  # of the neighbours, in the model's matrix
 
 
-def answer(predictor: Predictor, point: Matrix) -> Answer:
-    """Predict for a matrix of one row, such as `parse_point` gives."""
+def answer(predictor: Predictor, typed: Point) -> Answer:
+    """Predict for one point."""
     schema, classes = predictor.schema, predictor.schema.classes
 
     def named(target: float) -> str | float:
@@ -39,7 +41,8 @@ def answer(predictor: Predictor, point: Matrix) -> Answer:
     def values(row: Matrix) -> list[float | str]:
         return [] if schema.sparse else schema.values(dense(row)[0])
 
-    found = predictor.model.explain(point)
+    wide, query = predictor.meeting(*typed)
+    found = wide.model.explain(query)
     predicted = predictor.decoded(found.predictions)
     indices = predictor.located(found.indices)[0]
     indices = indices[indices >= 0]
@@ -50,7 +53,7 @@ def answer(predictor: Predictor, point: Matrix) -> Answer:
         )
         for at, distance in zip(indices, distances, strict=False)
     ]
-    ballots, unlisted = predictor.model.votes(point)
+    ballots, unlisted = wide.model.votes(query)
     votes, probabilities = {}, {}
     if classes:
         counts, shares = predictor.widened(ballots)[0], predictor.widened(found.probabilities)[0]
@@ -58,9 +61,8 @@ def answer(predictor: Predictor, point: Matrix) -> Answer:
         votes = {classes[code]: _plain(counts[code]) for code in voted}
         probabilities = {name: float(str(share)) for name, share in zip(classes, shares, strict=True)}
     prediction = None if is_unanswered(predicted)[0] else named(predicted[0])
-    return Answer(
-        prediction, votes, probabilities, neighbors, int(unlisted[0]), values(point), dense(point)[0], indices
-    )
+    own, point = values(typed.matrix), dense(typed.matrix)[0]
+    return Answer(prediction, votes, probabilities, neighbors, int(unlisted[0]), own, point, indices)
 
 
 def ranges_of(predictor: Predictor) -> Ranges:

@@ -54,7 +54,8 @@ def predict_file(
             for block in queries.blocks(progress):
                 for start in range(0, len(block.usable), step):
                     part = slice(start, start + step)
-                    predicted, shares = _predict(predictor, block.matrix(part), len(shown))
+                    asked = predictor.meeting(block.matrix(part), block.unseen_in(part))
+                    predicted, shares = _predict(*asked, len(shown))
                     abstained += int(is_unanswered(predicted).sum())
                     results = [_labels(schema, predicted, decimal), *_numbers(shares.T, decimal)]
                     write(block.texts(part) + [_spread(cells, block.usable[part]) for cells in results])

@@ -100,7 +100,7 @@ def evaluate_on(
     progress: Progress | None = None,
 ) -> Evaluation:
     """Test on the examples of another table. `dropped` counts the rows that the training table lost."""
-    features = predictor.with_classes(test.schema.classes), test.matrix()
+    features = predictor.with_classes(test.schema.classes).meeting(test.matrix(), test.unseen)
     trial = Fold(np.arange(len(predictor.rows)), np.arange(len(test)), features, progress)
     result = _test([trial], test, f"test file {test.name}", len(test), seed, extras)
     return replace(result, n_rows=result.n_train + len(test), dropped=dropped + test.dropped)

@@ -22,6 +22,7 @@ from .matrices import Matrix, as_array, as_matrix
 from .model_files import label_values, no_label, saved_table, table_to_save
 from .scale_choice import Gain, gain_by_scaling
 from .settings import Model, Settings, device_for, may_abstain, model_options, new_model
+from .unseen import norms, with_column, with_zero_column
 
 
 class Verdicts(NamedTuple):
@@ -121,6 +122,17 @@ class Predictor:
         moved = np.array(places_in(classes, self.schema.classes))
         schema = replace(self.schema, classes=classes)
         return replace(self, schema=schema, targets=moved[self.targets], places=moved[self.places])
+
+    def meeting(self, queries: Matrix, unseen: Matrix | None) -> "tuple[Predictor, Matrix]":
+        """A predictor and queries whose distances count the queries' `unseen` values too."""
+        if unseen is None or not unseen.count_nonzero():
+            return self, queries
+        return self._wider, with_column(queries, norms(unseen, self.model))
+
+    @cached_property
+    def _wider(self) -> "Predictor":
+        zeros = np.zeros(len(self.rows), self.matrix.dtype)
+        return replace(self, model=with_zero_column(self.model), matrix=with_column(self.matrix, zeros))
 
     @cached_property
     def usual(self) -> float:

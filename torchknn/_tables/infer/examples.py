@@ -26,6 +26,7 @@ class Examples:
     notes: list[Message] = field(default_factory=list)
     encoding: str = ""  # of a file that is not in UTF-8
     entries: Any = None  # with a sparse schema, the CSR matrix; there are no `columns` then
+    unseen: Any = None  # of rows to test on, as `Schema.unseen` gives it
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -45,6 +46,8 @@ class Examples:
             f"label {schema.label} ({kind})",
             f"{counted(len(schema.features), 'feature')} ({listed(names, of=len(schema.features))})",
         ]
+        if schema.sparse:
+            parts.append("kept sparse")
         if text := [column.name for column in self.columns if column.words is not None]:
             parts.append(f"one-hot: {listed(text)}")
         if units := [f"{column.name} in {column.unit}" for column in self.columns if column.unit]:
@@ -80,9 +83,9 @@ class Examples:
         """These rows alone, with the same schema."""
         columns = [column.take(rows) for column in self.columns]
         entries = self.entries[rows] if self.schema.sparse else None
-        return replace(
-            self, columns=columns, entries=entries, targets=self.targets[rows], rows=self.rows[rows]
-        )
+        unseen = None if self.unseen is None else self.unseen[rows]
+        targets, numbers = self.targets[rows], self.rows[rows]
+        return replace(self, columns=columns, entries=entries, unseen=unseen, targets=targets, rows=numbers)
 
     def only(self, features: Sequence[int]) -> "Examples":
         """These features alone, which are never sparse."""

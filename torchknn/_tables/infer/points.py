@@ -1,7 +1,7 @@
 """A point that a user types."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,18 +17,24 @@ from .columns import Column
 from .schema import Feature, Schema
 
 
-def parse_point(schema: Schema, text: str, decimal: str | None = None) -> Any:
-    """A matrix of one row, from typed values with commas, semicolons or spaces between them.
+class Point(NamedTuple):
+    matrix: Any  # of one row
+    unseen: Any = None  # as `Schema.unseen` gives it
+
+
+def parse_point(schema: Schema, text: str, decimal: str | None = None) -> Point:
+    """A point from typed values with commas, semicolons or spaces between them.
 
     For a model of a LIBSVM file, they may be `index:value` pairs.
     """
     if schema.sparse or (":" in text and schema.indices):
-        entries = columns_of(parse_lines("the point", text.replace(",", " "), 1)[2], schema.indices or ())
+        entries = parse_lines("the point", text.replace(",", " "), 1)[2]
         if entries.shape[0] != 1 or ":" not in text:
             raise InputError("expected index:value pairs, such as 3:0.5 17:1")
-        if schema.sparse:
-            return entries
-        return schema.encode(list(map(Column, schema.feature_names, entries.toarray().T)))
+        matrix = columns_of(entries, schema.indices or ())
+        if not schema.sparse:
+            matrix = schema.encode(list(map(Column, schema.feature_names, matrix.toarray().T)))
+        return Point(matrix, schema.unseen(entries))
     values = _split_point(text, len(schema.features))
     if len(values) != len(schema.features):
         raise InputError(
@@ -36,7 +42,8 @@ def parse_point(schema: Schema, text: str, decimal: str | None = None) -> Any:
             f"but got {len(values)}"
         )
     notation = find_notation(zip(values), ";" if ";" in text else ",", decimal)._replace(known=False)
-    return schema.encode([_one_cell(*pair, notation) for pair in zip(schema.features, values, strict=True)])
+    cells = [_one_cell(*pair, notation) for pair in zip(schema.features, values, strict=True)]
+    return Point(schema.encode(cells))
 
 
 def _split_point(text: str, count: int) -> list[str]:

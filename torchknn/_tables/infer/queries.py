@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from torchknn._tables.io.libsvm import known_columns, stacked
+from torchknn._tables.io.libsvm import columns_of, stacked
 from torchknn._tables.io.numerals import is_number
 from torchknn._tables.io.table import Block, Hints, Progress, Table
-from torchknn._tables.wording import joined, listed, read_as
+from torchknn._tables.wording import counted, joined, listed, read_as
 from torchknn._util.errors import InputError, Message
 
 from .categories import places_in, sorted_words
@@ -34,11 +34,19 @@ class QueryBlock:
     labels: Column | None
     usable: np.ndarray  # false for a row with a gap, a stray word or no label, and for totals
     entries: Any  # with a sparse schema, the CSR matrix; there are no `columns` then
+    unseen: Any  # as `Schema.unseen` gives it
 
     def matrix(self, part: slice = slice(None)) -> Any:
         """The matrix of the usable rows in this part of the block."""
-        rows = np.arange(len(self.usable))[part][self.usable[part]]
+        rows = self._usable_in(part)
         return self.schema.encode(self.columns, rows) if self.entries is None else self.entries[rows]
+
+    def unseen_in(self, part: slice) -> Any:
+        """The unseen values of the same rows."""
+        return None if self.unseen is None else self.unseen[self._usable_in(part)]
+
+    def _usable_in(self, part: slice) -> np.ndarray:
+        return np.arange(len(self.usable))[part][self.usable[part]]
 
     def texts(self, part: slice = slice(None)) -> list[list[str]]:
         """The cells of all the rows in this part, column by column."""
@@ -52,7 +60,7 @@ class QueryTable:
         self.schema = schema
         self.name = table.name
         self.table, self.features, self.label = match_table(schema, table, labelled)
-        self.rows = self.usable = self.totals = 0  # so far
+        self.rows = self.usable = self.totals = self.with_unseen = 0  # so far
         self.troubles = Troubles(self.table, "left out" if labelled else "got no prediction")
 
     @property
@@ -73,6 +81,9 @@ class QueryTable:
     @property
     def notes(self) -> list[Message]:
         notes = self.troubles.notes()
+        if self.with_unseen:
+            rows = counted(self.with_unseen, "row")
+            notes.append(Message(f"{rows} with an index that no training row has (it counts as 0 in them)"))
         if self.table.left_out:
             notes.append(Message(f"passed over in {self.name}: ", joined(", ", self.table.left_out)))
         if self.table.encoding:
@@ -100,14 +111,14 @@ class QueryTable:
         self.troubles.start(block.lines, count)
         labels = None if self.label is None else self._labels(self.label, block.cells[self.label])
         columns = [self._feature(at, block.cells[at]) for at in self.features]
-        entries = (
-            known_columns(self.table, block.entries, self.schema.indices or ()) if self.table.sparse else None
-        )
+        entries = columns_of(block.entries, self.schema.indices or ()) if self.table.sparse else None
+        if (unseen := self.schema.unseen(block.entries)) is not None:
+            self.with_unseen += np.count_nonzero(np.diff(unseen.indptr))
         usable = self.troubles.finish()
         self.rows += len(usable)
         self.totals += len(usable) - count
         self.usable += int(usable.sum())
-        return QueryBlock(self.schema, block, columns, labels, usable, entries)
+        return QueryBlock(self.schema, block, columns, labels, usable, entries, unseen)
 
     def _labels(self, at: int, cells: np.ndarray) -> Column:
         written = Column.of(self.schema.label, cells)
@@ -174,7 +185,8 @@ def read_test(
     """The usable rows of a labelled table. Their schema has any new classes as well as the known ones."""
     with open_queries(path, schema, hints, labelled=True) as queries:
         parts = [
-            (block.usable, block.entries, block.labels, *block.columns) for block in queries.blocks(progress)
+            (block.usable, block.entries, block.unseen, block.labels, *block.columns)
+            for block in queries.blocks(progress)
         ]
     if strays := queries.troubles.strays:
         faults = listed_faults([strays[at] for at in sorted(strays)])
@@ -182,7 +194,7 @@ def read_test(
         raise InputError(faults, end, "Correct such a value, or mark it as missing with NA")
     if not parts:
         raise InputError(f"{queries.name} has no rows")
-    usable, entries, *pieces = zip(*parts, strict=True)
+    usable, entries, unseen, *pieces = zip(*parts, strict=True)
     rows = np.flatnonzero(np.concatenate(usable))
     labels, *columns = (Column.joined(piece).take(rows) for piece in pieces)
     notes = queries.notes
@@ -192,9 +204,17 @@ def read_test(
         classes, targets = _classes(queries.name, schema.classes, labels, notes)
         schema = replace(schema, classes=classes)
     dropped = queries.rows - queries.totals - len(rows)
-    matrix = stacked(entries)[rows] if schema.sparse else None
+    known, others = (None if part[0] is None else stacked(part)[rows] for part in (entries, unseen))
     return Examples(
-        queries.name, schema, columns, targets, rows, dropped=dropped, notes=notes, entries=matrix
+        queries.name,
+        schema,
+        columns,
+        targets,
+        rows,
+        dropped=dropped,
+        notes=notes,
+        entries=known,
+        unseen=others,
     )
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -43,8 +44,11 @@ def read_examples(
     from torchknn._tables.io.formats import open_table
 
     with open_table(data, reading) as table:
-        found = read_sparse(table, reading, progress) if table.sparse else table
-        return found if isinstance(found, Examples) else _read_table(found, reading, progress, ask)
+        if not table.sparse:
+            return _read_table(table, reading, progress, ask)
+        found = read_sparse(table, reading, progress)
+        examples = found if isinstance(found, Examples) else _read_table(found, reading, progress, ask)
+        return replace(examples, schema=replace(examples.schema, any_index=not reading.features))
 
 
 def _read_table(table: Table, reading: Reading, progress: Progress | None, ask: Ask | None) -> Examples:

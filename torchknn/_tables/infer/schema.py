@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torchknn._tables.io.libsvm import feature_index, feature_name
+from torchknn._tables.io.libsvm import columns_outside, feature_index, feature_name
 
 from .categories import places_in, sorted_words
 from .columns import Column
@@ -74,6 +74,7 @@ class Schema:
     task: str = "classify"  # or regress
     label_unit: str = ""
     label_known: bool = True  # A model saved from Python does not know its label's name.
+    any_index: bool = False  # whether LIBSVM indices that the training table never had are features too
 
     def as_dict(self) -> dict[str, Any]:
         if isinstance(self.features, SparseFeatures):
@@ -103,6 +104,13 @@ class Schema:
             return self.features.indices
         indices = [index for name in self.feature_names if (index := feature_index(name)) is not None]
         return indices if len(indices) == len(self.features) else None
+
+    def unseen(self, entries: Any) -> Any:
+        """The values of new LIBSVM rows at indices where every training row is 0; None if none can count."""
+        if entries is None or not (self.sparse or self.any_index):
+            return None
+        start = (self.indices or [1])[0] - (self.features[0].position - 1)
+        return columns_outside(entries, range(start, start + self.width - 1))
 
     @property
     def feature_names(self) -> list[str]:

@@ -58,8 +58,8 @@ def with_columns(table: Table, indices: Collection[int]) -> Table:
         for block in table.blocks(as_written, keep_empty):
             for start in range(0, len(block.lines), step):
                 part = block.take(slice(start, start + step))
-                values = known_columns(table, part.entries, indices).toarray(order="F")
-                yield Block(part.lines, [*part.cells, *values.T], part.done)
+                values = columns_of(part.entries, indices).toarray(order="F")
+                yield part._replace(cells=[*part.cells, *values.T])
 
     return replace(table, header=["label", *map(feature_name, indices)], blocks=blocks, sparse=False)
 
@@ -71,12 +71,11 @@ def columns_of(entries: Any, indices: Collection[int]) -> Any:
     return columns_of(entries, range(max(indices) + 1))[:, list(indices)]
 
 
-def known_columns(table: Table, entries: Any, indices: Collection[int]) -> Any:
-    """`columns_of` some of the table's rows. The table is told if they have values at higher indices."""
-    highest = indices[-1] if isinstance(indices, range) else max(indices)
-    if (entries.indices > highest).any():
-        table.leave_out(f"values at indices above {highest:,}, which are no features of the model")
-    return columns_of(entries, indices)
+def columns_outside(entries: Any, indices: range) -> Any:
+    """The CSR matrix of all but these features."""
+    from scipy.sparse import hstack
+
+    return hstack([entries[:, : indices.start], entries[:, indices.stop :]], format="csr")
 
 
 def stacked(matrices: Collection[Any]) -> Any:

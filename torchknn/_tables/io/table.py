@@ -50,7 +50,7 @@ class Block(NamedTuple):
     lines: np.ndarray  # where each row starts in the file, from 1
     cells: list[np.ndarray]  # an array for each column: numbers, or objects
     done: float  # the share of the file that has been read
-    entries: Any = None  # in a sparse table, a CSR matrix with a column for each index
+    entries: Any = None  # from a LIBSVM file, a CSR matrix with a column for each index
 
     def take(self, rows: slice) -> "Block":
         entries = None if self.entries is None else self.entries[rows]
