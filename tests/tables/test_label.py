@@ -40,6 +40,9 @@ def candidates(folder, content, **options):
         ({"day": DATES, "x": X, "code": CODES}, "code"),
         ({"x": X, "code": CODES}, "code"),
         ({"passenger_class": [1, 2, 3] * 4, "x": X, "survived": CODES}, "survived"),
+        ({"price": X, "area": X, "type": KINDS}, "type"),
+        ({"income": X, "age": X, "bought": KINDS}, "bought"),
+        ({"age": X, "income": X, "segment": KINDS}, "segment"),
         ({"x": X, "code": ["01", "1"] * 6}, "code"),
     ],
 )
@@ -85,6 +88,14 @@ def test_text_first_with_no_header_is_the_label_of_many_measurements(tmp_path):
     assert candidates(tmp_path, few)[:2] == ["column 1", "column 3"]
     assert read(tmp_path, few, task="classify").schema.label == "column 1"
     assert read(tmp_path, many).schema.label == "column 1"
+
+
+@pytest.mark.parametrize("last", [KINDS, [1, 2, 3] * 4])
+def test_an_outcome_that_comes_first_rivals_the_last_column(tmp_path, last):
+    content = table(price=X, area=X, town=last)
+    assert candidates(tmp_path, content)[:2] == ["town", "price"]
+    assert read(tmp_path, content, task="classify").schema.label == "town"
+    assert candidates(tmp_path, content, task="regress")[0] == "price"
 
 
 def test_the_last_column_is_always_offered(tmp_path):

@@ -109,16 +109,25 @@ class _Contenders:
         column = self.columns[guess]
         if is_mostly_empty(column.missing):
             return f"{column.name!r} is mostly empty"
-        # A price is a feature as often as not, so it casts doubt only on a label that does not come last.
+        # A price is a feature as often as not, so it casts doubt only from the first column, or on a
+        # label that does not come last.
         is_rival = is_verdict_name if guess == self.last else is_outcome_name
         rivals = [other.name for at, other in self.columns.items() if is_rival(other.name) or at == self.y]
         named = is_outcome_name(column.name) or guess == self.y
         if rivals and not named and (len(self.text) < 2 or self.task == "regress"):
             return f"{rivals[-1]!r} is named like one"
+        if self._first_rivals(guess) and not named:
+            return f"the first column, {self.columns[self.first].name!r}, is named like one"
         if self.task == "regress":
             fits = is_measurement(column, self.table.has_header)
             return "" if fits else "the last column is no measurement"
         return self._doubt_about_text(guess) if self.text else self._doubt_about_codes()
+
+    def _first_rivals(self, guess: int) -> bool:
+        """Whether an outcome comes first, as labels often do, and the guess's name does not outweigh that."""
+        first = self.columns[self.first]
+        unfit = not self.classes(self.first) if self.task == "classify" else self.first == guess
+        return is_outcome_name(first.name) and not unfit and not is_code_name(self.columns[guess].name)
 
     def _doubt_about_text(self, text: int) -> str:
         if len(self.text) > 1:
