@@ -168,9 +168,8 @@ def test_real_tables_of_other_kinds(shared_data):
         run("eval", tables / "insurance.csv", "--label", "charges", "--folds", 5, "--json").json["r2"] > 0.7
     )
     assert run("eval", tables / "heart_scale", "--folds", 5, "--json").json["accuracy"] > 0.78
-    assert (
-        run("eval", tables / "winequality-red.csv", "--label", "quality", "--json").json["task"] == "classify"
-    )
+    wines = run("eval", tables / "winequality-red.csv", "--label", "quality", "-k", 9, "--loo", "--json").json
+    assert (wines["task"], wines["scale"]) == ("classify", "standard")
 
 
 def test_tune_finds_a_third_of_caravans_buyers(shared_data):

@@ -23,6 +23,11 @@ def test_scaling_is_chosen_where_it_helps(task, spreads, gains):
     assert (scale_choice.gain_by_scaling(rows, targets, task, NO_CATEGORIES, {}) is not None) == gains
 
 
+def test_a_table_of_middling_length_is_tried_whole():
+    rows, values = table([1, 100, 100], 1600)
+    assert scale_choice.gain_by_scaling(rows, values, "regress", NO_CATEGORIES, {}).rows == 1600
+
+
 def test_noise_is_seldom_taken_for_a_gain():
     """About one time in ten, not twenty, since neighbours' hits are not independent."""
     chosen = 0

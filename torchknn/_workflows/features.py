@@ -39,9 +39,8 @@ def giveaways(examples: Examples) -> list[str]:
         return []
     sample = _sample(examples, max(_MOST_CELLS // len(places), 100)).only(places)
     targets = sample.targets
-    if (
-        examples.task == "regress"
-    ):  # Ranks, since the gaps between a few large values would outweigh the rest.
+    if examples.task == "regress":
+        # Ranks, since the gaps between a few large values would outweigh the rest.
         targets = np.searchsorted(np.sort(targets), targets)
     return [column.name for column in sample.columns if _gives_away(column, targets, examples.task)]
 

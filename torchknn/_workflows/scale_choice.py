@@ -10,7 +10,8 @@ from .fingerprints import sample_of
 from .matrices import Matrix, as_array, is_sparse
 from .settings import new_model
 
-_FEWEST_ROWS = 990  # enough to see a gain of about two points, and just short of a large job
+_FEWEST_ROWS = 2000  # With half as many, a gain of five points on a noisy table is sometimes missed.
+_FEWEST_WIDE_ROWS = 500
 _MOST_ROWS = 3000
 _MOST_CELLS = 1 << 18
 _LARGE_JOB = 1_000_000  # pairs of a row and a query
@@ -54,11 +55,8 @@ def gain_by_scaling(
         return None
     compared = {name: options[name] for name in _COMPARED if name in options}
     compared["k"] = min(options.get("k", 5), _MOST_NEIGHBORS, len(rows) - 1)
-    if compared.get("p") not in (
-        None,
-        1,
-        math.inf,
-    ):  # Other powers are far slower, and need a scale as 2 does.
+    # Other powers are far slower, and need a scale as 2 does.
+    if compared.get("p") not in (None, 1, math.inf):
         compared["p"] = 2
     compared["unscaled"] = np.flatnonzero(one_hot).tolist()
     compared["engine"] = "auto" if compiles or len(rows) ** 2 < _LARGE_JOB else "torch-screen"
@@ -83,7 +81,7 @@ def gain_by_scaling(
 def _sample_size(count: int, width: int) -> int:
     """More rows for a long table, whose command takes longer anyway, and fewer for a wide one."""
     size = min(max(count // 20, _FEWEST_ROWS), _MOST_ROWS)
-    return min(size, max(_MOST_CELLS // width, _FEWEST_ROWS // 2))
+    return min(size, max(_MOST_CELLS // width, _FEWEST_WIDE_ROWS))
 
 
 def _on_one_scale(rows: np.ndarray, one_hot: np.ndarray) -> bool:
