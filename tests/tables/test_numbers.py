@@ -6,6 +6,7 @@ import pytest
 from tabular import matrix, read, refusal, run, write
 
 from torchknn._tables.io import delimited
+from torchknn._tables.io.numerals import Notation, to_number, to_numbers
 
 VALUES = [850.0, 2400.0, -1638.25, 1234567.5, 0.5]
 
@@ -156,3 +157,27 @@ def test_decimal_commas_at_both_ends_are_not_the_separator(tmp_path, middle):
     )
     examples = read(tmp_path, content, label="price")
     assert (matrix(examples)[1][0], examples.targets[1]) == (1.11, 4911.38)
+
+
+@pytest.mark.parametrize("unit", ["", "$", "%", "€", "m²"])
+@pytest.mark.parametrize("notation", [Notation(), Notation(".", True, True), Notation(",", True)])
+def test_many_words_are_read_as_each_would_be(notation, unit):
+    random = np.random.default_rng(0)
+    parts = [
+        *"0017..,, -+e'()\u2212\0\n",
+        "000",
+        "905",
+        "123",
+        "9007199254740993",
+        "0000000000001",
+        "x",
+        unit,
+    ]
+    words = [
+        "".join(parts[at] for at in random.integers(len(parts), size=size)) for size in np.arange(1500) % 6
+    ]
+    words += [form.format(word) for word in words for form in (unit + "{}", "{}" + unit, f"({unit}{{}})")]
+    each = np.array([to_number(word, notation, unit) for word in words])
+    assert np.isfinite(each).sum() > 200
+    assert list(map(repr, to_numbers(words, notation, unit).tolist())) == list(map(repr, each.tolist()))
+    assert to_numbers([], notation, unit).shape == (0,)

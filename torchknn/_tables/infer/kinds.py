@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchknn._tables.io.cells import MISSING_NUMBERS
-from torchknn._tables.io.numerals import Notation, is_numeral, why_not_a_number
+from torchknn._tables.io.numerals import Notation, by_form, is_numeral, why_not_a_number
 from torchknn._tables.io.units import find_unit, split_unit
 from torchknn._tables.wording import shortened
 from torchknn._util.errors import Message
@@ -30,7 +30,7 @@ def typed(written: Column, notation: Notation) -> Typed:
         return Typed(written)  # Text, however long, is spared the parsing.
     numbers, strays = written.as_numbers(notation, unit)
     if unit:  # Beside `5%`, a bare 0.1 could be a tenth or a thousandth. Zero is the same in any unit.
-        bare = written.mapped([not split_unit(word)[1] for word in written.words], False)
+        bare = written.mapped(by_form(lambda form: not split_unit(form)[1], written.words), False)
         return Typed(numbers, strays | (bare & (np.abs(numbers.values) > 0)))
     # Numbers with too many digits, or a doubtful mark, are numbers still.
     unreadable = bool(sample) and all(map(is_numeral, sample))

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
@@ -16,12 +16,14 @@ from torchknn._util.errors import Argument, Message
 from .units import is_money, split_unit
 
 EXACT_INTEGERS = 2.0**53  # float64 holds every integer below this
+_EXACT_DIGITS = 15  # and so every one of this many digits
 
 MARK_NAMES = {".": "point", ",": "comma"}
 _OTHER = {".": ",", ",": "."}
 _MINUS = "\u2212"  # which Nordic locales write
 _SEPARATORS = "' \u00a0\u2009\u202f\u2019"  # of thousands, besides the mark that is not the decimal one
 _ONES = str.maketrans("23456789", "1" * 8)
+_NO_DIGITS = bytes(set(range(256)) - set(b"0123456789\0"))
 _LATER_ZERO = re.compile(r"0(?<=[0-9.,]0)")
 _DOLLAR_THOUSANDS = re.compile(r"[(+-]?[$£] ?-?[0-9]+,")
 _PLAIN = {
@@ -53,8 +55,11 @@ def find_notation(columns: Iterable[Sequence[str]], separator: str, given: str |
     votes: Counter[str] = Counter()
     doubtful, like_thousands = False, False
     for cells in columns:
-        numerals = {form: count for form, count in _forms(cells).items() if is_numeral(form)}
-        if 2 * sum(numerals.values()) < len(cells):
+        numerals: Counter[str] = Counter()
+        for form, count in Counter(_forms(cells)).items():
+            if is_numeral(number := split_unit(form)[0]):
+                numerals[number] += count
+        if 2 * numerals.total() < len(cells):
             continue  # A figure among remarks says nothing about the measurements.
         unsure = [cell for cell in numerals if _is_doubtful(cell)]
         alike = sum(count for cell, count in numerals.items() if not _plain(cell, other))
@@ -103,7 +108,7 @@ def to_number(word: str, notation: Notation, unit: str = "") -> float:
 
 
 def to_numbers(words: Sequence[str], notation: Notation, unit: str = "") -> np.ndarray:
-    """`to_number` of each word; in one step where all are ordinary numbers."""
+    """`to_number` of each word; in one step where all are ordinary numbers, and else a form at a time."""
     joined, decimal = "\n".join(words), notation.decimal
     if not joined.encode(errors="replace").translate(None, f"0123456789+-eE\n{decimal}".encode()):
         with suppress(ValueError):
@@ -111,7 +116,19 @@ def to_numbers(words: Sequence[str], notation: Notation, unit: str = "") -> np.n
             values = np.fromiter(map(float, pointed), np.float64, len(words))
             if not is_vast(values):
                 return values
-    return np.array([to_number(word, notation, unit) for word in words], dtype=np.float64)
+    divisors = by_form(lambda form: _divisor(form, notation, unit), words)
+    digits = _joined(words).encode(errors="replace").translate(None, _NO_DIGITS).split(b"\0")
+    odd = divisors == 0
+    values = np.array([float(whole or 0) for whole in digits]) / np.where(odd, np.nan, divisors)
+    values[odd] = [to_number(words[at], notation, unit) for at in np.flatnonzero(odd)]
+    return values
+
+
+def by_form(judge: Callable[[str], object], words: Sequence[str]) -> np.ndarray:
+    """`judge` of each word's form: the word with each digit but a leading zero made a 1. Few are distinct."""
+    forms = _forms(words)
+    judged = {form: judge(form) for form in set(forms)}
+    return np.array([judged[form] for form in forms])
 
 
 def why_not_a_number(word: str, notation: Notation, unit: str = "") -> str:
@@ -149,16 +166,29 @@ def _without_unit(word: str, notation: Notation, unit: str) -> tuple[str, Notati
     return number, notation._replace(grouped=True) if is_money(unit) else notation
 
 
-def _forms(cells: Sequence[str]) -> Counter[str]:
-    """The cells with each digit but a leading zero made a 1, which leaves few distinct ones to judge.
+def _divisor(form: str, notation: Notation, unit: str) -> float:
+    """What turns the digits of words of this form, as one integer, into their value.
 
-    Units are taken off.
+    It is NaN for no number, and 0 where the division would not give the nearest float64.
     """
-    ones = _LATER_ZERO.sub("1", "\0".join(cells).translate(_ONES))
-    forms: Counter[str] = Counter()
-    for form, count in Counter(ones.split("\0")).items():
-        forms[split_unit(form)[0]] += count
-    return forms
+    number = _digits(*_without_unit(form, notation, unit))
+    if not number:
+        return math.nan
+    if len(number) > _EXACT_DIGITS or "e" in number.lower():
+        return 0.0
+    return float((-1 if number.startswith("-") else 1) * 10 ** len(number.partition(".")[2]))
+
+
+def _joined(words: Sequence[str]) -> str:
+    """The words with NUL between them, and nowhere else."""
+    joined = "\0".join(words)
+    return (
+        joined if joined.count("\0") < len(words) else "\0".join(word.replace("\0", "\1") for word in words)
+    )
+
+
+def _forms(words: Sequence[str]) -> list[str]:
+    return _LATER_ZERO.sub("1", _joined(words).translate(_ONES)).split("\0") if words else []
 
 
 @lru_cache(maxsize=1024)  # The same few forms are judged in every column.
