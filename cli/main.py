@@ -14,6 +14,7 @@ import typer
 
 from . import evaluate, fit, predict, segment, tune
 from .command import command
+from .options import option
 
 app = typer.Typer(
     name="torchknn",
@@ -48,7 +49,7 @@ def _print_version(wanted: bool) -> None:
 @app.callback()
 def _options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+        bool, option("--version", callback=_print_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     pass
@@ -58,7 +59,7 @@ def run() -> None:
     """Run the command line, and end the process."""
     # Importing torch makes about a million lasting objects. Collecting among them as they come, and
     # taking them apart at exit, would each cost more than a small job does.
-    gc.set_threshold(200_000, 50, 100)
+    gc.set_threshold(1_000_000, 50, 100)
     # torch's threads otherwise spin between operations, and take the cores from the search's own threads.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     for stream in (sys.stdin, sys.stdout, sys.stderr):

@@ -33,6 +33,7 @@ METRICS = ("minkowski", "euclidean", "manhattan", "chebyshev", "cosine", "dot", 
 
 def option(*flags: str, panel: str | None = None, default: str | bool = False, **details: Any) -> Any:
     """An option whose help shows `default`, where the value itself is None until the user gives one."""
+    details.setdefault("metavar", "")  # Typer would show a switch as taking a `<bool>`.
     return typer.Option(*flags, rich_help_panel=panel, show_default=default, **details)
 
 
@@ -62,7 +63,7 @@ DataOrModel = Annotated[
         metavar="DATA", help="iris, skin, a table, - for standard input, or a model saved by fit."
     ),
 ]
-Json = Annotated[bool, typer.Option("--json", help="Write the result as JSON alone.")]
+Json = Annotated[bool, option("--json", help="Write the result as JSON alone.")]
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seed of the shuffle.")]
 Folds = Annotated[int | None, option(min=2, metavar="N", help="Cross-validate in N folds.")]
 Boundary = Annotated[

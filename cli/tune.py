@@ -100,7 +100,7 @@ def tune(
     examples = sources.examples_from(data, columns)
     with terminal.Progress("Tuning") as progress:
         tuning = tune_examples(examples, lists, given(search), score, folds, seed, progress)
-    notes = view.lopsided_notes(tuning, examples, score is not None)
+    notes = view.lopsided_notes(tuning, examples, score is not None) + view.copy_notes(examples)
     if names := giveaways(examples):
         notes.append(giveaway_note(names))
     terminal.notes(notes)

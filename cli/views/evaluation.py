@@ -12,6 +12,7 @@ from torchknn._workflows.results import Evaluation, Importance
 
 from .blocks import Block, Cell, Grid, Line, Toned, warning
 from .wording import (
+    MANY_COPIES,
     PERCENTAGES,
     SCORE_NAMES,
     amount,
@@ -24,7 +25,6 @@ from .wording import (
 )
 
 _MOST_ROWS = 50  # of classes or features
-_MANY_COPIES = 0.1  # of the test rows
 _MANY_DROPPED = 0.05
 
 
@@ -59,7 +59,7 @@ def _scores(result: Evaluation) -> Iterator[Line]:
         ends = f"{figure(score, folds.min())} to {figure(score, folds.max())}"
         yield Line(f"The folds range from {ends}, with a standard deviation of {spread}")
     copied = result.tested.copied
-    if copied.mean() >= _MANY_COPIES:
+    if copied.mean() >= MANY_COPIES:
         others_text = _score_on(result, ~copied) or "The score says nothing about new rows"
         yield Line(f"{copied.mean():.0%} of the test rows have a copy among the training rows. {others_text}")
     if result.abstained.any():

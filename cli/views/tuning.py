@@ -6,11 +6,11 @@ from torchknn._models.scores import LOWER_IS_BETTER
 from torchknn._models.tuning import Trial, Tuning
 from torchknn._tables.infer.examples import Examples
 from torchknn._tables.wording import counted, shortened
-from torchknn._workflows.features import dominant_class
+from torchknn._workflows.features import dominant_class, share_with_copies
 from torchknn._workflows.tuning import baseline_of
 
 from .blocks import Block, Command, Grid, Line, warning
-from .wording import SCORE_NAMES, capitalised, figure, no_answer
+from .wording import MANY_COPIES, SCORE_NAMES, capitalised, figure, no_answer
 
 OPTIMISTIC = "the winner's score is optimistic, since it was chosen on these same rows"
 
@@ -23,6 +23,15 @@ def lopsided_notes(tuning: Tuning, examples: Examples, score_given: bool) -> lis
     if not changes or not (dominant := dominant_class(examples)):
         return []
     return [f"{dominant[1]:.0%} of the rows are {shortened(dominant[0])}, so {', and '.join(changes)}"]
+
+
+def copy_notes(examples: Examples) -> list[str]:
+    if (share := share_with_copies(examples)) < MANY_COPIES:
+        return []
+    return [
+        f"{share:.0%} of the rows have a copy, which flatters a small k and distance weights. "
+        "If new rows will have no copy here, remove the copies first"
+    ]
 
 
 def blocks(

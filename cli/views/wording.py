@@ -18,6 +18,7 @@ SCORE_NAMES = {
     "rmse": "RMSE",
     "mae": "MAE",
 }
+MANY_COPIES = 0.1  # of the rows that are tested
 PERCENTAGES = ("accuracy", "balanced")
 
 

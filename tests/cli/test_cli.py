@@ -41,6 +41,12 @@ def test_help_has_examples_and_the_model_options(command):
     )
 
 
+def test_help_shows_no_value_for_a_switch():
+    assert not [
+        line for line in run("eval", "--help").out.splitlines() if "<bool>" in line and "--help" not in line
+    ]
+
+
 def test_help_names_the_librarys_engines_and_metrics():
     assert options.ENGINES == registry.NAMES and options.METRICS == METRICS
 

@@ -172,6 +172,13 @@ def test_real_tables_of_other_kinds(shared_data):
     assert (wines["task"], wines["scale"]) == ("classify", "standard")
 
 
+@pytest.mark.parametrize(("copies", "noted"), [(0, False), (5, True)])
+def test_tune_says_when_copies_flatter_the_scores(tmp_path, copies, noted):
+    x = np.resize(np.arange(20 - copies) / 2, 20)
+    notes = run("tune", saved(tmp_path, x=x, label=np.arange(20) % 2), "-k", 1).err
+    assert ("50% of the rows have a copy" in notes) == ("copy" in notes) == noted
+
+
 def test_tune_finds_a_third_of_caravans_buyers(shared_data):
     command = run("tune", shared_data / "tables/Caravan.csv.gz", "--label", "Purchase", "--json").json[
         "command"

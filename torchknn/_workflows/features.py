@@ -6,6 +6,7 @@ from torchknn._models.scores import magnitude
 from torchknn._tables.infer.columns import Column
 from torchknn._tables.infer.examples import Examples
 
+from .fingerprints import have_copies
 from .matrices import busiest_columns
 
 _LOPSIDED = 2 / 3  # of the rows, in one class
@@ -30,6 +31,11 @@ def dominant_class(examples: Examples) -> tuple[str, float] | None:
 def usual_score(examples: Examples) -> str:
     """The score to compare models by. Accuracy would reward ignoring a rare class."""
     return "r2" if examples.task == "regress" else "balanced" if dominant_class(examples) else "accuracy"
+
+
+def share_with_copies(examples: Examples) -> float:
+    """The share of the rows that have the same features as another."""
+    return float(have_copies(examples.matrix(), None).mean())
 
 
 def giveaways(examples: Examples) -> list[str]:

@@ -113,7 +113,7 @@ class QueryTable:
         columns = [self._feature(at, block.cells[at]) for at in self.features]
         entries = columns_of(block.entries, self.schema.indices or ()) if self.table.sparse else None
         if (unseen := self.schema.unseen(block.entries)) is not None:
-            self.with_unseen += np.count_nonzero(np.diff(unseen.indptr))
+            self.with_unseen += int(np.count_nonzero(np.diff(unseen.indptr)))
         usable = self.troubles.finish()
         self.rows += len(usable)
         self.totals += len(usable) - count

@@ -120,7 +120,7 @@ def to_numbers(words: Sequence[str], notation: Notation, unit: str = "") -> np.n
     digits = _joined(words).encode(errors="replace").translate(None, _NO_DIGITS).split(b"\0")
     odd = divisors == 0
     values = np.array([float(whole or 0) for whole in digits]) / np.where(odd, np.nan, divisors)
-    values[odd] = [to_number(words[at], notation, unit) for at in np.flatnonzero(odd)]
+    values[odd] = [to_number(words[at], notation, unit) for at in np.flatnonzero(odd).tolist()]
     return values
 
 
