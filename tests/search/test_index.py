@@ -14,6 +14,7 @@ import torch
 
 import torchknn
 from torchknn import NeighborIndex
+from torchknn._engines.compiled.tree import engine as tree
 from torchknn._search import groups as grouping
 from torchknn._search.part import Part
 
@@ -141,14 +142,12 @@ def test_a_pickle_names_nothing_private():
 def test_build_makes_the_index_that_serves_the_first_query(monkeypatch, grouped):
     queries, rows = oracle.hard_data("normal", 50_000, 3, 1)
     groups = np.arange(50_000) % 2 if grouped else None
-    index, engines, call = NeighborIndex(rows, groups=groups).build(), [], Part.call
+    index, walks, walk = NeighborIndex(rows, groups=groups).build(), [], tree.walk
     monkeypatch.setattr(Part, "_engine", None)  # no engine can be built from here on
-    monkeypatch.setattr(
-        Part, "call", lambda *arguments: engines.append(arguments[1].name) or call(*arguments)
-    )
+    monkeypatch.setattr(tree, "walk", lambda *arguments: walks.append(1) or walk(*arguments))
     found = index.search(queries, 10, query_groups=[1] if grouped else None)
     oracle.check_lists(found, oracle.ranked(queries, rows, groups == 1 if grouped else True), 10)
-    assert engines == ["tree"]
+    assert len(walks) == 1
 
 
 @pytest.mark.cuda

@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchknn._util.one_thread import take
+from torchknn._util.one_thread import take, to_numpy
 
 from .inputs import result_dtype
 
@@ -48,20 +49,69 @@ class Growing:
     """
 
     def __init__(self, values: Any, store: Tensor | None = None) -> None:
-        self.values: Tensor = values
+        self._values, self._store, self.count = values, store, len(values)
         self._room = [] if store is None else [store]  # the first `extended` takes it; any other must copy
+        self._array: np.ndarray | None = None
 
     def __reduce__(self) -> tuple[type, tuple[Tensor]]:
         return Growing, (self.trimmed(),)
 
+    @property
+    def values(self) -> Tensor:
+        if self._values is None:
+            assert self._store is not None
+            self._values = self._store[: self.count]
+        return self._values
+
+    @property
+    def array(self) -> np.ndarray | None:
+        """The whole store, if it is one table of floats in the CPU's memory."""
+        if self._array is None and isinstance(self._values, Tensor):
+            whole = self._values if self._store is None else self._store
+            if whole.is_cpu and whole.dtype in (torch.float32, torch.float64) and whole.ndim == 2:
+                self._array = whole.numpy()
+        return self._array
+
     def trimmed(self) -> Tensor:
-        """The values without the rest of the store, which serialising a view would write out too."""
+        """The values in a storage of their own, to be serialised.
+
+        A view would bring the rest of the store along. And to send a storage to another process, torch moves
+        it to shared memory, and frees the memory that the engines read.
+        """
         values = self.values
         if isinstance(values, Stacked):
             return values[:]
         if not isinstance(values, Tensor):  # sparse rows trim themselves as they are saved
             return values
+        if values.is_cpu and values.numel():
+            return torch.from_numpy(to_numpy(values)).view(values.dtype)
         return values.clone() if values.untyped_storage().nbytes() > values.nbytes else values
+
+    def appended(self, more: np.ndarray) -> "Growing | None":
+        """`extended`, if these rows are just like the store's, and it has room for them."""
+        array, count = self.array, self.count + len(more)
+        if (
+            array is None
+            or count > len(array)
+            or more.dtype != array.dtype
+            or more.shape[1:] != array.shape[1:]
+        ):
+            return None
+        if (store := self._take_room()) is None:
+            return None
+        array[self.count : count] = more
+        grown = object.__new__(Growing)
+        grown._values, grown._store, grown.count, grown._room, grown._array = (
+            None,
+            store,
+            count,
+            [store],
+            array,
+        )
+        return grown
+
+    def shares_store(self, other: "Growing") -> bool:
+        return self._store is not None and self._store is other._store
 
     def extended(self, more: Tensor, *, apart: bool = False) -> "Growing":
         """These rows and then `more`, in a dtype that holds both. With `apart`, these are never copied."""

@@ -116,17 +116,26 @@ def is_sparse(data: Any) -> bool:
     return type(data).__name__ == "SparseRows" or (scipy is not None and scipy.issparse(data))
 
 
+def plain_array(data: Any) -> np.ndarray | None:
+    """The short way: the memory of a small, contiguous and finite array or CPU tensor of floats.
+
+    None for anything else, and for a tensor that autograd follows.
+    """
+    if type(data) is Tensor and data.is_cpu:
+        try:
+            data = data.numpy()
+        except (TypeError, RuntimeError):  # a dtype or layout that NumPy lacks, or a gradient
+            return None
+    return data if type(data) is np.ndarray and data.flags.carray and is_plainly_finite(data) else None
+
+
 def _if_small(data: Any, copy: bool) -> Tensor | None:
-    """The short way for a small, plain and finite array or tensor of floats; None for anything else."""
+    if (array := plain_array(data.detach() if type(data) is Tensor and data.requires_grad else data)) is None:
+        return None
     try:
-        array = data
-        if type(data) is Tensor and data.is_cpu:
-            array = (data.detach() if data.requires_grad else data).numpy()
-        if type(array) is np.ndarray and array.flags.carray and is_plainly_finite(array):
-            return torch.from_numpy(array.copy() if copy else array)
-    except (TypeError, ValueError, RuntimeError):  # a dtype, layout or stride that the other library lacks
-        pass
-    return None
+        return torch.from_numpy(array.copy() if copy else array)
+    except ValueError:  # a stride that torch lacks
+        return None
 
 
 def _sparse(name: str, data: Any, copy: bool) -> Tensor:

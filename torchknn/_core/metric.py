@@ -74,6 +74,8 @@ class Metric:
     follows_norm: ClassVar[bool] = True
     """If not, the distance may be negative, `reach` does not apply, and an engine needs its own bound."""
     takes_sparse: ClassVar[bool] = False
+    embeds: ClassVar[bool] = False
+    """Whether `embed` changes the rows."""
     squared_noise: ClassVar[float] = 1e-300
     """The most by which the squared norms of two pairs with one key differ, besides the factor `slack`."""
 
@@ -88,11 +90,16 @@ class Metric:
         if isinstance(rows, Tensor):
             self._check_values(rows)
         elif not self.takes_sparse:
-            given = f"p={self.p:g}" if self.name == "minkowski" else repr(self.name)
-            needed = "p=1, p=2, 'cosine' or 'dot' for sparse rows"
-            raise InputError(Argument("metric"), f" must be {needed}; got {given}")
+            given = Argument("p", self.p) if self.name == "minkowski" else Argument("metric", self.name)
+            powers = Argument("p", 1), ", ", Argument("p", 2), ", "
+            others = Argument("metric", "cosine"), " or ", Argument("metric", "dot")
+            raise InputError(given, " cannot be used with sparse rows; use ", *powers, *others)
         elif rows.dtype == torch.float64:
             self._check_values(rows.largest()[:, None])
+
+    def takes_any(self, narrow: bool) -> bool:
+        """Whether `check` passes any dense rows; or, if `narrow`, any that float32 holds."""
+        return self.name == "minkowski" or (narrow and not self.embeds)
 
     def embed(self, rows: Tensor) -> Tensor:
         """Checked rows as engines and `measure` take them."""
@@ -245,7 +252,7 @@ class Dot(Metric):
 class Haversine(Metric):
     """The angle between places. Engines bound it by the chord; the measure reads the angles themselves."""
 
-    kind, name, squared_noise = Kind.HAVERSINE, "haversine", 1e-19
+    kind, name, squared_noise, embeds = Kind.HAVERSINE, "haversine", 1e-19, True
 
     def _check_values(self, rows: Tensor) -> None:
         needs = Argument("metric"), " 'haversine' needs two columns, latitude and longitude, in radians; got "

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from torchknn._util.errors import Argument, InputError
 
-from .declaration import Cost, Declaration, Job
+from .declaration import Cost, Declaration, Job, load
 from .registry import ENGINES
 
 _PAIRS_WORTH_COMPILING = 950_000  # a million, as a `Job` rounds its sizes down
 _COLUMNS_OF_A_PAIR, _PAIRS_OF_A_PLACE = 256, 8
 """Very wide rows, and long lists, count as more pairs."""
-_NANOSECONDS_WORTH_COMPILING = 1e9
+_NANOSECONDS_WORTH_LOADING, _NANOSECONDS_WORTH_COMPILING = 1e8, 1e9
 
 
 class Offer(NamedTuple):
@@ -55,7 +55,8 @@ def offers(job: Job, built: frozenset[str], compiled: bool) -> tuple[Offer, ...]
 class Compiler:
     """Whether numba is worth starting: it takes a tenth of a second to import, and seconds to compile once.
 
-    A large job repays that by itself, and a loop of small ones does in the end. Once started it is free.
+    A large job repays that by itself, and a loop of small ones does in the end: sooner if their kernel
+    is on disk. Once started it is free.
     """
 
     def __init__(self) -> None:
@@ -70,8 +71,14 @@ class Compiler:
 
     def note(self, offer: Offer, queries: int) -> None:
         """Take account of a search on the CPU."""
+        before = self._spent_without
         self._spent_without += offer.cost.build + offer.cost.call + offer.cost.query * queries
         self.started |= offer.engine.compiled or self._spent_without > _NANOSECONDS_WORTH_COMPILING
+        if not (self.started or self.broken) and before <= _NANOSECONDS_WORTH_LOADING < self._spent_without:
+            try:
+                self.started = load("compiled.scan.sweep:is_compiled")()
+            except Exception as error:
+                self.give_up(error)
 
     def give_up(self, error: Exception) -> None:
         if not self.broken:

@@ -59,6 +59,8 @@ class Declaration:
     """Whether it takes `Request.tie_room`. If not, it is asked for longer lists."""
     radius: bool = False
     """Whether it has `within`. If not, it is asked for longer lists until one has room to spare."""
+    lookups: bool = False
+    """Whether it has `lookup`. If not, a few queries go through `search` like any others."""
     compiled: bool = False
     """Whether it needs numba, which small jobs do not start."""
     distinct: str | None = None

@@ -1,9 +1,11 @@
 """What an engine is asked, and what it answers. All engines give the same neighbours, bit for bit."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import numpy as np
 from torch import Tensor
 
 from torchknn._core.metric import Metric
@@ -73,6 +75,13 @@ class Result(NamedTuple):
     ties: Ties | None = None
 
 
+Found = tuple[np.ndarray, np.ndarray]
+"""The distances and rows of `NeighborLists`, as arrays."""
+
+Lookup = Callable[[np.ndarray, bool], Found]
+"""Answers a few contiguous queries of floats. The flag asks for float32 distances."""
+
+
 class Engine(Protocol):
     """An exact search of fixed rows.
 
@@ -86,6 +95,9 @@ class Engine(Protocol):
 
     def within(self, queries: Tensor, request: Request) -> RaggedLists:
         """Just the rows whose key is at most that of `max_distance`. Needed if it declares `radius`."""
+
+    def lookup(self, request: Request) -> Lookup:
+        """`search`, made ready for one `k` and `allowed`. Needed if it declares `lookups`."""
 
     def try_out(self, queries: Tensor, request: Request, rival: float) -> float:
         """The `Cost.query` that a few of these queries show; it may stop early if that is far above `rival`.

@@ -6,16 +6,16 @@ from typing import Any
 import torch
 
 from torchknn._core.metric import Metric
-from torchknn._util.eager import is_transformed, refuse_recording, uncompiled
+from torchknn._util.eager import is_eager, is_transformed, refuse_recording, uncompiled
 from torchknn._util.other_devices import from_any_device
 
 from . import custom_op
 from .neighbors import Neighbors, RadiusNeighbors
 from .options import Progress, SearchOptions
 from .references import Question, References
+from .small import small_knn
 
 
-@from_any_device
 def knn(
     queries: Any,
     references: Any,
@@ -59,9 +59,30 @@ def knn(
         >>> torchknn.knn(torch.tensor([[0.0, 0.0]]), torch.tensor([[3.0, 4.0], [1.0, 0.0]]), k=2)
         Neighbors(distances=tensor([[1., 5.]]), indices=tensor([[1, 0]]))
     """
-    question = Question(queries, k, max_distance, mask, query_groups)
+    usual = mask is groups is query_groups is chunk_size is progress is device is None
+    usual = usual and type(max_distance) is float and max_distance == math.inf and type(engine) is str
+    if usual and engine == "auto" and is_eager() and (found := small_knn(queries, references, k, p, metric)):
+        return found
     options = SearchOptions(engine, chunk_size, progress)
-    traced = (torch.compiler.is_compiling() and progress is None) or is_transformed()
+    return _knn(queries, references, k, p, metric, max_distance, mask, groups, query_groups, options, device)
+
+
+@from_any_device
+def _knn(
+    queries: Any,
+    references: Any,
+    k: int,
+    p: float,
+    metric: str,
+    max_distance: float,
+    mask: Any,
+    groups: Any,
+    query_groups: Any,
+    options: SearchOptions,
+    device: Any,
+) -> Neighbors:
+    question = Question(queries, k, max_distance, mask, query_groups)
+    traced = (torch.compiler.is_compiling() and options.progress is None) or is_transformed()
     if traced and custom_op.takes(k, queries, references, mask, groups, query_groups):
         refuse_recording()
         return custom_op.traced_knn(question, references, groups, p, metric, options, device)

@@ -7,7 +7,7 @@ from typing import Any, Self
 from torchknn._core.metric import Metric
 from torchknn._util import tensor_file
 from torchknn._util.devices import check_device
-from torchknn._util.eager import uncompiled
+from torchknn._util.eager import is_eager, uncompiled
 from torchknn._util.options import check_count
 from torchknn._util.other_devices import from_any_device
 from torchknn._util.threads import writing
@@ -66,8 +66,6 @@ class NeighborIndex:
         distance = f"p={metric.p:g}" if metric.name == "minkowski" else metric.name
         return f"<NeighborIndex of {len(rows):,} x {rows.rows.shape[1]:,}, {distance}, on {rows.device}>"
 
-    @uncompiled
-    @from_any_device
     def search(
         self,
         queries: Any,
@@ -102,8 +100,20 @@ class NeighborIndex:
                     [2],
                     [1]])
         """
+        unlimited = type(max_distance) is float and max_distance == math.inf
+        if mask is query_groups is engine is chunk_size is progress is None and unlimited and is_eager():
+            found = self._references.nearest_again(queries, k, (self.engine, self.chunk_size, self.progress))
+            if found is not None:
+                return found
+        return self._search(queries, k, max_distance, mask, query_groups, engine, chunk_size, progress)
+
+    @uncompiled
+    @from_any_device
+    def _search(
+        self, queries: Any, k: int, max_distance: float, mask: Any, query_groups: Any, *options: Any
+    ) -> Neighbors:
         question = Question(queries, k, max_distance, mask, query_groups)
-        return self._references.nearest(question, self._options(engine, chunk_size, progress))
+        return self._references.nearest(question, self._options(*options))
 
     @uncompiled
     @from_any_device

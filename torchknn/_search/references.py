@@ -14,6 +14,7 @@ from torchknn._core.inputs import (
     as_rows,
     check_columns,
     device_of,
+    plain_array,
     result_dtype,
 )
 from torchknn._core.metric import Metric
@@ -22,7 +23,7 @@ from torchknn._core.sparse import SparseRows, from_saved
 from torchknn._engines.interface import Request
 from torchknn._util.devices import check_device, move
 from torchknn._util.errors import Argument, InputError
-from torchknn._util.one_thread import cast, remainder, true_places
+from torchknn._util.one_thread import remainder, true_places
 from torchknn._util.options import check_count, check_k
 from torchknn._util.tensor_file import FORMAT_VERSION, check_version
 
@@ -91,6 +92,7 @@ class References(NamedTuple):
             check_aligned(references, ids=ids, groups=groups)
         if not _is_batch(references):
             rows = move(as_rows(name, references, copy=copy), target)
+            rows = _viewing(references, rows) if borrowed else rows
             held = RowSet(rows, _group_field(groups, rows), ids, borrowed=borrowed)
             made = References(held, metric, column_names(references))
         elif ids is not None or groups is not None:
@@ -100,6 +102,7 @@ class References(NamedTuple):
             values = as_numbers(name, references, copy=copy)
             (clouds, each, _), rows = values.shape, values.flatten(0, 1)
             rows = move(rows if rows.numel() else as_rows(name, rows), target)  # which refuses 0 columns
+            rows = _viewing(references, rows) if borrowed else rows
             made = References(RowSet(rows, borrowed=borrowed, cloud=each), metric, None, clouds)
         made.rows.searcher(metric)  # which checks the rows, now and as they are added
         return made
@@ -109,6 +112,10 @@ class References(NamedTuple):
 
     def extended(self, rows: Any, ids: Any, groups: Any) -> "References":
         """These references followed by a user's further rows."""
+        if ids is None and groups is None and (array := plain_array(rows)) is not None and array.ndim == 2:
+            grown = self.rows.appended(array) if self.metric.takes_any(array.itemsize == 4) else None
+            if grown is not None:
+                return References(grown, self.metric, self.names)
         check_aligned(rows, ids=ids, groups=groups)
         known, more = self._editable(), self.more(rows, groups).rows
         fields = {} if (given := more.field("groups")) is None else {"groups": given}
@@ -155,8 +162,6 @@ class References(NamedTuple):
 
     def nearest(self, question: Question, options: SearchOptions, source: Any = None) -> Neighbors:
         """The k nearest. Gradients flow to the queries, and to `source`: the references as given."""
-        if source is None and (found := self._nearest_again(question, options)) is not None:
-            return found
         asked, rows = self.checked(question, source=source), self.rows
         request, searcher = asked.request, rows.searcher(self.metric)
         grouped = rows.field("groups") is not None
@@ -171,6 +176,18 @@ class References(NamedTuple):
         distances = self._differentiable(distances, positions, None, question, asked, source)
         indices = self._indices(positions) if rows.cloud is None else self._in_clouds(positions, filtered)
         return Neighbors(like_queries(distances, asked.batch), like_queries(indices, asked.batch))
+
+    def nearest_again(self, queries: Any, k: Any, options: tuple[Any, ...]) -> Neighbors | None:
+        """The short way, for a stream of small searches with no filter; None for others, and bad input."""
+        if type(k) is not int or (points := plain_array(queries)) is None or not 0 < points.ndim <= 2:
+            return None
+        if (
+            found := self.rows.nearest_again(points if points.ndim == 2 else points[None], k, options)
+        ) is None:
+            return None
+        distances, positions = found if points.ndim == 2 else (found[0][0], found[1][0])
+        positions = positions if (ids := self.rows.ids) is None else ids.numpy().take(positions)
+        return Neighbors(torch.from_numpy(distances), torch.from_numpy(positions))
 
     def within(self, question: Question, options: SearchOptions, source: Any = None) -> RadiusNeighbors:
         """All the rows within the question's distance, with gradients as in `nearest`."""
@@ -215,21 +232,6 @@ class References(NamedTuple):
             query_groups = Runs(max(1, math.prod(batch[1:])))
         return Checked(points, request, query_groups, batch, result_dtype(points, rows.rows), points.device)
 
-    def _nearest_again(self, question: Question, options: SearchOptions) -> Neighbors | None:
-        """The short way, for a served index's stream of plain questions: see `Searcher.again`."""
-        queries, k, max_distance, mask, query_groups = question
-        rows = self.rows
-        searcher, plain = rows.searcher(self.metric), type(max_distance) is float and max_distance == math.inf
-        plain = plain and mask is None and query_groups is None and self.names is None
-        if not (plain and searcher.expects(queries)):
-            return None
-        points, batch = as_queries("queries", queries, rows.rows.shape[1])
-        chunk = searcher.again(points, Request(k, math.inf, rows.live), options)
-        if chunk is None or k > len(rows):
-            return None
-        distances = cast(chunk.lists.distances, result_dtype(points, rows.rows))
-        return Neighbors(like_queries(distances, batch), like_queries(self._indices(chunk.lists.rows), batch))
-
     def _editable(self) -> RowSet:
         if self.clouds is not None:
             raise InputError(
@@ -273,6 +275,14 @@ class References(NamedTuple):
 
 def _group_field(groups: Any, rows: Tensor) -> dict[str, Tensor]:
     return {} if groups is None else {"groups": as_groups("groups", groups, rows.shape[:1], rows.device)}
+
+
+def _viewing(given: Any, rows: Tensor) -> Tensor:
+    """Checked rows as a view of the tensor `given`, if they share its memory, so that they move with it."""
+    if type(given) is not Tensor or not isinstance(rows, Tensor) or given.layout != torch.strided:
+        return rows
+    shared = given.is_cpu and given.numel() and given.data_ptr() == rows.data_ptr()
+    return given.detach().view(rows.dtype).view(rows.shape) if shared else rows
 
 
 def _is_batch(references: Any) -> bool:

@@ -12,6 +12,7 @@ from torchknn._core.growing import Growing, Stacked, take_rows
 from torchknn._core.metric import Metric
 from torchknn._core.scaling import Scaling
 from torchknn._core.sparse import stored_like, to_saved
+from torchknn._engines.interface import Found
 from torchknn._util.devices import move, room_for
 from torchknn._util.errors import Argument, InputError
 from torchknn._util.one_thread import take, true_places
@@ -63,10 +64,17 @@ class RowSet:
         self._hidden: tuple[Tensor | None, frozenset[int]] = None, frozenset()
         self._directory: Directory | None = None
         self._searcher: Searcher | None = None
+        self._lent = rows if borrowed and isinstance(rows, Tensor) and rows.is_cpu else None
+        self._address = 0 if self._lent is None else rows.data_ptr()
+
+    def __copy__(self) -> "RowSet":
+        twin = object.__new__(RowSet)
+        twin.__dict__ = self.__dict__.copy()
+        return twin
 
     def __len__(self) -> int:
         """The rows that have not been removed."""
-        return self.rows.shape[0] - self._removed
+        return self._rows.count - self._removed
 
     @property
     def rows(self) -> Tensor:
@@ -81,8 +89,10 @@ class RowSet:
     @property
     def live(self) -> Tensor | None:
         """Whether the row at each position is still there; None if all are."""
-        (mask, recent), count = self._hidden, self.rows.shape[0]
-        if not self._removed or (mask is not None and not recent and len(mask) == count):
+        if not self._removed:
+            return None
+        (mask, recent), count = self._hidden, self._rows.count
+        if mask is not None and not recent and mask.shape[0] == count:
             return mask
         live = np.ones(count, bool)
         if mask is not None:
@@ -97,11 +107,31 @@ class RowSet:
 
     def searcher(self, metric: Metric) -> Searcher:
         """The search of these rows. Its requests must allow only the `live` ones."""
-        searcher = self._searcher
+        searcher = None if self._has_moved() else self._searcher
         if searcher is None or (searcher.metric is not metric and searcher.metric != metric):
             groups = self.field("groups") if self.cloud is None else Runs(max(1, self.cloud))
-            searcher = self._searcher = Searcher(self.rows, metric, self.scaling, groups, self.borrowed)
+            searcher = self._searcher = Searcher(self._rows, metric, self.scaling, groups, self.borrowed)
+        elif searcher.held is not self._rows:  # rows were `appended`
+            searcher = self._searcher = searcher.extended(None, self._rows)
         return searcher
+
+    def nearest_again(self, queries: np.ndarray, k: int, options: tuple[Any, ...]) -> Found | None:
+        """The lists of a few checked queries, if the last search of these rows asked the same."""
+        recent = (
+            None if self._searcher is None or (self.borrowed and self._has_moved()) else self._searcher.recent
+        )
+        if recent is None or k != recent.request.k or options != recent.options or k > len(self):
+            return None
+        return recent.nearest(queries, self._rows.count) if recent.request.allowed is self.live else None
+
+    def appended(self, rows: np.ndarray) -> "RowSet | None":
+        """`extended`, for checked rows with nothing else to them, if they fit in the room that is left."""
+        plain = self._ids is None and not self._fields and self.scaling is None
+        if not (plain and self.next_id == self._rows.count) or (more := self._rows.appended(rows)) is None:
+            return None
+        grown = self.__copy__()
+        grown._rows, grown.next_id = more, more.count
+        return grown
 
     def extended(self, rows: Tensor, fields: Mapping[str, Tensor] | None = None, ids: Any = None) -> "RowSet":
         """This set followed by rows that have the same fields. The scaling and the engines are kept."""
@@ -174,7 +204,7 @@ class RowSet:
         if device == self.device or (rows := move(self.rows[:], device)).device == self.device:
             return self
         moved = self.replaced(scaling=None if self.scaling is None else self.scaling.to(device))
-        live, moved.device, moved.borrowed = self.live, rows.device, False
+        live, moved.device, moved.borrowed, moved._lent = self.live, rows.device, False, None
         moved._rows, moved._hidden = Growing(rows), (None if live is None else live.to(device), frozenset())
         moved._ids = None if self.ids is None else Growing(self.ids.to(device))
         moved._fields = {name: Growing(values.values.to(device)) for name, values in self._fields.items()}
@@ -205,3 +235,11 @@ class RowSet:
                 masked[~take(mask, torch.from_numpy(positions[masked]).to(mask.device)).cpu().numpy()]
             ] = -1
         return positions
+
+    def _has_moved(self) -> bool:
+        """Whether borrowed rows have moved, as by `share_memory_`. What was built on them is then dropped."""
+        if self._lent is None or (address := self._lent.data_ptr()) == self._address:
+            return False
+        self._rows, self._searcher = Growing(self.rows), None
+        self._address = address
+        return True

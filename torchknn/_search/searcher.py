@@ -4,9 +4,8 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -30,12 +29,12 @@ from .groups import Grouping, Groups, some_groups
 from .options import SearchOptions
 from .part import CompilerFailure, Part, Task
 from .plan import Plan
+from .recent import LONGEST_REMEMBERED, MOST_QUERIES, Recent
 from .room import check_room
 
 TIE_ROOM = 8
 """The `Request.tie_room` to start with."""
 
-_FEW = 16
 _LONG_RUN = 100_000
 
 T = TypeVar("T")
@@ -48,32 +47,27 @@ class Own:
         self.rows = rows
 
 
-class _Recent(NamedTuple):
-    request: Request
-    options: SearchOptions
-    plan: Plan
-    until: int
-
-
 class Searcher:
     """Rows, and the engines built on them so far. A `scaling` applies to the rows and to every query."""
 
     def __init__(
         self,
-        rows: Tensor,
+        given: Tensor | Growing,
         metric: Metric,
         scaling: Scaling | None = None,
         groups: Groups | None = None,
         borrowed: bool = False,
     ) -> None:
+        self.held = held = given if isinstance(given, Growing) else Growing(given)
+        rows = held.values
         self.metric, self.scaling, self.groups, self.device = metric, scaling, groups, rows.device
         self._on_cpu, self._borrowed = rows.is_cpu, borrowed
         if scaling is not None:
             with room_for(rows, rows.device), torch.inference_mode(False):
                 rows = scaling.rows(rows)
         metric.check(rows)
-        self._rows = Growing(rows)
-        self._recent: _Recent | None = None
+        self._rows = held if scaling is None else Growing(rows)
+        self.recent: Recent | None = None
         self._parts: tuple[Part, ...] = ()
         self._groupings = Once[Part, Grouping]()
 
@@ -82,13 +76,16 @@ class Searcher:
         """The rows as they are measured: scaled."""
         return self._rows.values
 
-    def extended(self, more: Tensor, whole: Growing, groups: Groups | None = None) -> "Searcher":
-        """A searcher with `more` rows, which make up the `whole` with these, and with these engines."""
+    def extended(self, more: Tensor | None, whole: Growing, groups: Groups | None = None) -> "Searcher":
+        """These engines, for the `whole` of these rows and `more`: None if those need no check or scale."""
         grown = copy.copy(self)
-        with room_for(more, self.device), torch.inference_mode(False):
-            more = self._prepared(more)
-            grown._rows = self._rows.extended(more) if self.scaling else whole
-        grown.groups, grown._groupings, grown._recent = groups, Once(), None
+        grown.held = grown._rows = whole
+        if more is not None:
+            with room_for(more, self.device), torch.inference_mode(False):
+                more = self._prepared(more)
+                grown._rows = self._rows.extended(more) if self.scaling else whole
+        grown.groups, grown._groupings = groups, Once()
+        grown.recent = self.recent if grown._rows.shares_store(self._rows) else None
         for part in self._parts[: max(1, len(self._parts) - 1)]:
             if part in self._groupings:
                 grown._groupings.get(part, self._grouping)
@@ -142,7 +139,7 @@ class Searcher:
             )
             if query_groups is None:
                 chunk = self._run(self._chunk, points, task, start)
-                if total <= _FEW and not among_rows and own is None:
+                if total <= min(size, MOST_QUERIES) and not among_rows and own is None:
                     self._remember(chunk, request, options)
             else:
                 chunk = Chunk(
@@ -155,28 +152,16 @@ class Searcher:
             if options.progress is not None:
                 options.progress(which.stop, total)
 
-    def expects(self, queries: Any) -> bool:
-        """Whether `again` may answer for these unchecked queries: a few, in an array, with no gradient."""
-        if type(queries) is Tensor and (queries.requires_grad or not queries.is_cpu):
-            return False
-        few = type(queries) in (Tensor, np.ndarray) and math.prod(queries.shape[:-1]) <= _FEW
-        return few and self._recent is not None
-
     def again(self, queries: Tensor | Own, request: Request, options: SearchOptions) -> Chunk | None:
-        """The one chunk of a few queries, if the last such search asked the same and its plan still holds.
-
-        Checking a request and choosing an engine take longer than a built index takes to answer a query.
-        """
-        recent = self._recent
+        """The one chunk of a few queries, if the last such search asked the same and its one plan holds."""
+        recent = self.recent
         if recent is None or isinstance(queries, Own) or request.allowed is not recent.request.allowed:
             return None
-        plan, count = recent.plan, queries.shape[0]
-        plan.part.served += count
         same = type(request.k) is int and request == recent.request and options == recent.options
-        if not (same and 0 < count <= _FEW and plan.part.served < recent.until):
-            plan.part.served -= count
+        whole = len(recent.plans) == 1 and recent.count == self._rows.count
+        if not (same and whole and recent.serves(queries.shape[0])):
             return None
-        points = self.metric.embed(self._prepared(queries))
+        plan, points = recent.plans[0], self._embedded(queries)
         result = plan.search(points)
         return Chunk(0, result.lists, None, (Finding(plan, points, result),))
 
@@ -193,7 +178,7 @@ class Searcher:
         count = self.rows.shape[0]
         if not count:
             return
-        self._recent = None
+        self.recent = None
         if len(self._parts) > 1 and not isinstance(self.rows, Stacked):
             self._parts = ()
         request, options = Request(min(k, count), allowed=allowed), SearchOptions(engine)
@@ -206,13 +191,28 @@ class Searcher:
                 groups = some_groups(self.groups, some)
             for _ in self.search(take_rows(self.rows, some), request, options, groups):
                 pass
+        if self.groups is None:  # a lone query may suit another engine
+            point = take_rows(self.rows, some[:1])
+            next(self.search(point, request, options))
+            if self.recent is not None:
+                self.recent.prepare()
 
     def _remember(self, chunk: Chunk, request: Request, options: SearchOptions) -> None:
-        """Keep a plan that answered alone, until its part has served enough that another might be better."""
-        if len(self._parts) == len(chunk.findings) == 1 and options.progress is None and self._on_cpu:
-            plan = chunk.findings[0].plan
-            if plan.request.k == request.k and plan.part.served > 1:
-                self._recent = _Recent(request, options, plan, plan.part.served * 9 // 8)
+        """Keep the plans of a few queries, if they gave whole lists, for the next such search."""
+        plans, count = [finding.plan for finding in chunk.findings], self._rows.count
+        whole = 0 < len(plans) == len(self._parts) and plans[0].request.k == request.k
+        settled = (
+            options.engine != "auto" or COMPILER.started or COMPILER.broken
+        )  # else it counts each search
+        if (
+            whole
+            and settled
+            and self._on_cpu
+            and options.progress is None
+            and request.k <= LONGEST_REMEMBERED
+        ):
+            store, total = None if self.metric.embeds else self._rows.array, chunk.lists.keys.shape[0]
+            self.recent = Recent(request._replace(k=plans[0].request.k), options, plans, total, count, store)
 
     def _are_the_rows(self, queries: Tensor | Own) -> bool:
         if isinstance(queries, Own):
@@ -231,11 +231,14 @@ class Searcher:
         self.metric.check(rows)
         return rows
 
+    def _embedded(self, queries: Tensor) -> Tensor:
+        return self.metric.embed(self._prepared(queries))
+
     def _queries(self, queries: Tensor | Own, which: Tensor | slice) -> tuple[Tensor, Tensor | None]:
         """Some queries as engines take them, and the row that each leaves out."""
         if not isinstance(queries, Own):
             whole = isinstance(which, slice) and which.stop - which.start == queries.shape[0]
-            return self.metric.embed(self._prepared(queries if whole else take_rows(queries, which))), None
+            return self._embedded(queries if whole else take_rows(queries, which)), None
         rows = which if queries.rows is None else queries.rows[which]
         own = torch.arange(rows.start, rows.stop, device=self.device) if isinstance(rows, slice) else rows
         return self.metric.embed(take_rows(self.rows, rows)), own

@@ -25,6 +25,11 @@ def uncompiled(function: Function) -> Function:
     return cast(Function, wrapper)
 
 
+def is_eager() -> bool:
+    """Whether the caller is neither traced, nor compiled, nor transformed."""
+    return not (torch.compiler.is_compiling() or torch._C._is_tracing() or is_transformed())
+
+
 def is_transformed() -> bool:
     """Whether the caller runs under `torch.vmap` or another transform of `torch.func`."""
     return torch._C._are_functorch_transforms_active()

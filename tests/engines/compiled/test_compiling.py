@@ -37,6 +37,20 @@ def test_a_fork_while_compiling_answers_and_the_next_process_compiles_nothing(tm
     assert oracle.run_python(FORK_WHILE_COMPILING, NUMBA_CACHE_DIR=str(tmp_path)) == "False 41\n"
 
 
+def test_a_loop_of_small_jobs_loads_the_scan_early_but_does_not_compile_it(tmp_path):
+    program = """
+import torch, torchknn
+from torchknn._engines.choice import COMPILER
+index = torchknn.NeighborIndex(torch.randn(150, 4))
+for _ in range(600):
+    index.search(torch.randn(1, 4), 5)
+print(COMPILER.started)
+"""
+    assert oracle.run_python(program, NUMBA_CACHE_DIR=str(tmp_path)) == "False\n"
+    torchknn.knn([[0.0]], [[1.0]], 1, engine="scan")
+    assert oracle.run_python(program) == "True\n"
+
+
 def test_small_jobs_do_not_start_numba():
     program = """
 import sys, torch, torchknn

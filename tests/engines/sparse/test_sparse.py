@@ -215,7 +215,7 @@ def test_bad_input_is_named():
     for given, options, message in [
         (damaged, {}, "references is a damaged sparse matrix"),
         (missing, {}, "references has NaN in row 2, column 2"),
-        (rows, {"p": 3}, "for sparse rows; got p=3"),
+        (rows, {"p": 3}, "p=3.0 cannot be used with sparse rows"),
         (rows * 1e200, {"metric": "dot"}, "at most 1e140"),
         (rows[:, :2], {}, "queries must have 2 columns"),
     ]:

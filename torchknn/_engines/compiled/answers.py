@@ -1,17 +1,21 @@
 """The Python side of a request: what kernels fill in, and the answer that is made from it."""
 
+import math
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
+from torchknn._core.metric import Metric
 from torchknn._core.ragged import RaggedLists
 from torchknn._core.ranking import NeighborLists
-from torchknn._engines.interface import Request, Result, Ties
+from torchknn._engines.interface import Found, Request, Result, Ties
 from torchknn._util.threads import even_step, parallel_for
 
-from .codegen.jit import inline, kernel
+from .codegen.jit import inline, kernel, pinned
 from .codegen.simd import Memory, Value, loop, when
 from .copies import Indexed, Searched, each_copy
 from .lists import FOUND_WORDS, NOTHING, Lists, Results, list_bytes
@@ -23,10 +27,18 @@ _LEAST_BATCH = 64
 _LARGEST_BATCH = 1 << 17
 _LEAST_TIE_ROOM = 24
 _FOUND_BLOCK = 1 << 20
+_WHOLE, _SINGLE = np.dtype(np.int64), np.dtype(np.float32)
 _NO_TIES = np.empty((0, 0), np.int32)
 _NO_RESULTS = Results(
     np.empty((0, 0), np.int64), np.empty((0, 0)), np.empty((0, 0), np.int64), NOTHING, _NO_TIES
 )
+
+
+def _batch(k: int, selective: bool) -> int:
+    """`Lists.batch`."""
+    if selective:
+        return min(2 * k + _LEAST_BATCH, _LARGEST_BATCH) if k > _INSERTED_IF_FEW_OFFERED else 0
+    return _LEAST_BATCH if k > _INSERTED_UP_TO else 0
 
 
 class Nearest:
@@ -38,10 +50,6 @@ class Nearest:
     def __init__(self, index: Indexed, request: Request, total: int, *, selective: bool = False) -> None:
         self.index, self.searched, self.k = index, index.under(request.allowed), request.k
         k, shape, limit = request.k, (total, request.k), request.max_distance
-        if selective:
-            batch = min(2 * k + _LEAST_BATCH, _LARGEST_BATCH) if k > _INSERTED_IF_FEW_OFFERED else 0
-        else:
-            batch = _LEAST_BATCH if k > _INSERTED_UP_TO else 0
         room = request.tie_room and min(max(request.tie_room, _LEAST_TIE_ROOM + k), index.count)
         ties = (np.zeros(total, np.int64), np.empty((total, room), np.int32)) if room else (NOTHING, _NO_TIES)
         # A vote keeps none of the three, so they can share a block, which NumPy may put on huge pages.
@@ -49,7 +57,7 @@ class Nearest:
             np.empty((3, *shape), np.int64) if room else (np.empty(shape, np.int64) for _ in range(3))
         )
         self.results = Results(keys, distances.view(np.float64), rows, *ties)
-        self.settings = k, index.metric.last_key(limit), float(limit), batch, room
+        self.settings = k, index.metric.last_key(limit), float(limit), _batch(k, selective), room
 
     @property
     def list_bytes(self) -> int:
@@ -70,6 +78,41 @@ class Nearest:
         tensor = torch.from_numpy
         ties = None if tied is _NO_TIES else Ties(tensor(counts), tensor(tied), self.index.copies)
         return Result(NeighborLists(tensor(keys), tensor(distances), tensor(rows)), ties)
+
+
+class Lookups:
+    """`Nearest` for a stream of small searches by a selective engine, which keeps its working arrays."""
+
+    def __init__(self, metric: Metric, k: int, working_arrays: Callable[..., tuple[Any, Lists]]) -> None:
+        self._k, self._spare = k, list[tuple[Any, Lists]]()
+        self._make = partial(working_arrays, k, metric.last_key(math.inf), math.inf, _batch(k, True), 0)
+
+    def start(self, total: int) -> tuple[tuple[Any, Lists], Results]:
+        """Working arrays that no other thread has, and room for the results of `total` queries."""
+        try:
+            arrays = self._spare.pop()
+        except IndexError:
+            arrays = self._make()
+        shape = total, self._k
+        keys, rows = np.empty(shape, _WHOLE), np.empty(shape, _WHOLE)
+        return arrays, Results(keys, np.empty(shape), rows, NOTHING, _NO_TIES)
+
+    def finish(self, arrays: tuple[Any, Lists], results: Results, narrow: bool) -> Found:
+        self._spare.append(arrays)
+        if not narrow:
+            return results.distances, results.rows
+        distances = np.empty(results.rows.shape, _SINGLE)
+        _narrow(results.distances, distances)
+        return distances, results.rows
+
+
+@pinned
+@kernel
+def _narrow(wide: np.ndarray, narrow: np.ndarray) -> None:
+    """NumPy would warn of an overflow, and takes longer to silence than a search takes."""
+    for query in range(wide.shape[0]):
+        for place in range(wide.shape[1]):
+            narrow[query, place] = wide[query, place]
 
 
 class Within:

@@ -13,6 +13,18 @@ TREE_STEP = 1.8
 """One column of a node or a leaf that a walk of the tree visits. The visit itself is worth 8."""
 SCAN_STEP = 0.016
 """One column of a pair that the scan bounds."""
+_CACHED_VALUES = 1 << 22
+
+
+def reading_nanoseconds(queries: float, rows: float, columns: int) -> float:
+    """The scan's reading of one row for a block of queries. A lone query needs no panels made."""
+    return 1.5 + columns * (0.03 if queries < 2 and rows * columns <= _CACHED_VALUES else 0.13)
+
+
+def scan_nanoseconds(queries: int, rows: int, columns: int) -> float:
+    """The scan's bounds for all the pairs."""
+    reading = (1 + queries // 64) * reading_nanoseconds(queries, rows, columns)
+    return rows * (reading + queries * (columns + 8) * SCAN_STEP)
 
 
 def measure_nanoseconds(metric: Metric, columns: int) -> float:

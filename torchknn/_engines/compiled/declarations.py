@@ -4,7 +4,7 @@ import math
 
 from torchknn._engines.declaration import Cost, Declaration, Job
 
-from .costs import SCAN_STEP, fits_kernels, looseness, measure_nanoseconds, tree_columns
+from .costs import SCAN_STEP, fits_kernels, looseness, measure_nanoseconds, reading_nanoseconds, tree_columns
 
 _ALWAYS_PRUNED_COLUMNS = 4
 
@@ -19,7 +19,8 @@ def _scan_cost(job: Job) -> Cost:
     rows = max(1.0, job.rows * job.share)
     measured = min(rows, 1.3 * _measured(job) * (1 + math.log(max(1, rows / max(1024, job.k)))))
     sweeping = rows * (job.columns + 3) * SCAN_STEP * (1 if job.metric.p == 2 else 1.3)
-    reading = (job.rows * 0.5 + rows * (1.5 + job.columns * 0.15)) / min(job.queries / job.calls, 64)
+    block = min(job.queries / job.calls, 64)
+    reading = (job.rows * 0.5 + rows * reading_nanoseconds(block, job.rows, job.columns)) / block
     return Cost(0, 60 + reading + sweeping + measured * (measure_nanoseconds(job.metric, job.columns) + 12))
 
 
@@ -53,6 +54,7 @@ TREE = Declaration(
     masks=True,
     ties=True,
     radius=True,
+    lookups=True,
     compiled=True,
     forecast="compiled.tree.engine:forecast",
     distinct="compiled.copies:distinct_queries",

@@ -13,7 +13,7 @@ from torchknn._core import formulas
 from torchknn._core.arithmetic import LANES, log2, rounded_key, signed_key
 from torchknn._core.formulas import Powers
 from torchknn._core.metric import Kind, Metric
-from torchknn._engines.compiled.codegen.jit import inline, kernel, outlined
+from torchknn._engines.compiled.codegen.jit import inline, kernel, outlined, pinned
 from torchknn._engines.compiled.codegen.simd import (
     Memory,
     Value,
@@ -27,6 +27,7 @@ from torchknn._engines.compiled.codegen.simd import (
 from torchknn._util.threads import parallel_for
 
 _NO_SCALES = np.empty(0)
+_BYTE = np.dtype(np.uint8)
 _BFLOAT16 = 1
 _FORMS = {torch.float64: 0, torch.float32: 0, torch.float16: 0, torch.bfloat16: _BFLOAT16}
 _FORMS |= {torch.uint8: 0xFF, torch.int8: -1, torch.uint16: 0xFFFF, torch.int16: -1}
@@ -53,16 +54,22 @@ class Rows(NamedTuple):
 
     @staticmethod
     def of(rows: Tensor, metric: Metric) -> "Rows":
-        array, form = as_array(rows), _FORMS[rows.dtype]
-        count, columns = array.shape
-        plain = Rows(array.ravel().view(np.uint8), columns, array.itemsize, form, False, _NO_SCALES)
-        if not metric.unit_length:
-            return plain
-        scales = np.empty(count)
-        parallel_for(
-            lambda start, stop: _scale_rows(plain, start, stop, scales), count, 1 + (1 << 20) // columns
-        )
-        return plain._replace(cosine=True, scales=scales)
+        return Rows.of_array(as_array(rows), metric.unit_length, _FORMS[rows.dtype])
+
+    @staticmethod
+    def of_array(array: np.ndarray, cosine: bool, form: int = 0) -> "Rows":
+        scales = np.empty(len(array)) if cosine else _NO_SCALES
+        rows = Rows(array.ravel().view(_BYTE), array.shape[1], array.itemsize, form, cosine, scales)
+        if cosine:
+            rows.measure_scales(0, len(array))
+        return rows
+
+    def measure_scales(self, first: int, stop: int) -> None:
+        """Fill in the `scales` of these rows."""
+        step = 1 + (1 << 20) // self.columns
+        if stop - first <= step:
+            return _scale_rows(self, first, stop)
+        parallel_for(lambda start, end: _scale_rows(self, first + start, first + end), stop - first, step)
 
 
 class Space(NamedTuple):
@@ -265,8 +272,9 @@ def _length(rows: Any, row: Value) -> Value:
     return _euclidean(reader(rows, row), rows.columns)
 
 
+@pinned
 @kernel
-def _scale_rows(rows: Rows, start: int, stop: int, scales: np.ndarray) -> None:
+def _scale_rows(rows: Rows, start: int, stop: int) -> None:
     for row in range(start, stop):
         length = _length(rows, row)
-        scales[row] = 1.0 / length if length > 0 else 0.0
+        rows.scales[row] = 1.0 / length if length > 0 else 0.0

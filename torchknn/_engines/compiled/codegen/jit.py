@@ -63,6 +63,13 @@ def pinned(dispatcher: Any) -> Callable[..., Any]:
     return call
 
 
+def is_cached(function: Any) -> bool:
+    """Whether a kernel has been compiled on this install."""
+    dispatcher = function if hasattr(function, "stats") else function.__wrapped__
+    folder, name = dispatcher.stats.cache_path, dispatcher.py_func.__qualname__
+    return folder is not None and any(Path(folder).glob(f"*.{name}-*.nbc"))
+
+
 def part(function: Callable[..., Any]) -> Any:
     """Compile a function into the kernels that call it."""
     return numba.njit(**_PART_OPTIONS)(function)

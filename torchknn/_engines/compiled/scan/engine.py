@@ -13,7 +13,7 @@ from torchknn._core.ragged import RaggedLists
 from torchknn._core.ranking import EMPTY_SLOT
 from torchknn._engines.compiled.answers import Nearest, Within
 from torchknn._engines.compiled.copies import Indexed
-from torchknn._engines.compiled.costs import BETWEEN_PAUSES, SCAN_STEP, WORTH_A_THREAD
+from torchknn._engines.compiled.costs import BETWEEN_PAUSES, WORTH_A_THREAD, scan_nanoseconds
 from torchknn._engines.compiled.lists import NOTHING, Lists, list_bytes
 from torchknn._engines.compiled.measure import Rows
 from torchknn._engines.compiled.norm import Norm
@@ -31,7 +31,9 @@ _SPLIT_UP_TO = 32
 """For so few queries, reading the rows costs as much as bounding them, so threads split the rows."""
 
 
-def _working_arrays(columns: int, measuring: float, k: int, *settings: Any) -> tuple[Scratch, Lists, int]:
+def working_arrays(norm: Norm, k: int, *settings: Any) -> tuple[Scratch, Lists, int]:
+    """What one thread works in, and its bytes."""
+    columns, measuring = norm.columns, norm.measuring
     block = max(1, min(_BLOCK, _BLOCK_BYTES // (4 * columns + list_bytes(k, *settings[2:]))))
     chunk = min(_CHUNK, 64 * math.ceil(BETWEEN_PAUSES / (64 * block * measuring)))
     block -= block % BAND if block > BAND else 0
@@ -39,7 +41,7 @@ def _working_arrays(columns: int, measuring: float, k: int, *settings: Any) -> t
     return scratch, lists, scratch.points.nbytes + scratch.bounds.nbytes + lists.data.nbytes
 
 
-_POOL = Pool(_working_arrays)
+_POOL = Pool(working_arrays)
 
 
 class ScanEngine:
@@ -51,7 +53,9 @@ class ScanEngine:
     def search(self, queries: Tensor, request: Request) -> Result:
         points, total, count = Rows.of(queries, self.index.metric), queries.shape[0], self.index.count
         if total <= _SPLIT_UP_TO and request.spans is None:
-            run = max(64 * request.k * total, int(WORTH_A_THREAD / self._nanoseconds(total, 1, 0)))
+            run = max(
+                64 * request.k * total, int(count * WORTH_A_THREAD / self._nanoseconds(total, count, 0))
+            )
             if count >= 2 * run and torch.get_num_threads() > 1:
                 return self._in_runs(points, total, request, even_step(count, run, count))
         answers = Nearest(self.index, request, total, selective=True)
@@ -64,8 +68,7 @@ class ScanEngine:
         return answers.finish()
 
     def _nanoseconds(self, queries: int, rows: int, k: int) -> float:
-        sweeping = (queries + 12 * (1 + queries // _BLOCK)) * rows * (self.norm.columns + 8) * SCAN_STEP
-        return sweeping + queries * k * (self.norm.measuring + 15)
+        return scan_nanoseconds(queries, rows, self.norm.columns) + queries * k * (self.norm.measuring + 15)
 
     def _answer(self, points: Rows, total: int, request: Request, answers: Nearest | Within) -> None:
         spans, count = request.spans, self.index.count
@@ -80,7 +83,7 @@ class ScanEngine:
     def _sweep(
         self, seen: Seen, points: Rows, start: int, stop: int, answers: Nearest | Within
     ) -> Iterator[None]:
-        key, position = (self.norm.columns, self.norm.measuring, *answers.settings), -1
+        key, position = (self.norm, *answers.settings), -1
         scratch, lists, size = arrays = _POOL.take(key)
         while start < stop:
             ready = answers.with_room(lists, min(scratch.block, stop - start) * scratch.chunk)

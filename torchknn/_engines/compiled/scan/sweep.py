@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numba import types
 
-from torchknn._engines.compiled.codegen.jit import inline, kernel, pinned
+from torchknn._engines.compiled.codegen.jit import inline, is_cached, kernel, pinned
 from torchknn._engines.compiled.codegen.simd import (
     Memory,
     Value,
@@ -118,6 +118,11 @@ def sweep(
             write_out(lists, member, results, start + member)
         start, position, spent = start + members, -1, spent + members * (k + norm.columns)
     return start, -1
+
+
+def is_compiled() -> bool:
+    """Whether `sweep` need only be loaded."""
+    return is_cached(sweep)
 
 
 def _between(bounds: Value, low: Value, high: Value) -> Value:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,14 +11,14 @@ from torch import Tensor
 
 from torchknn._core.metric import Metric
 from torchknn._core.ragged import RaggedLists
-from torchknn._engines.compiled.answers import Nearest, Within
+from torchknn._engines.compiled.answers import Lookups, Nearest, Within
 from torchknn._engines.compiled.copies import Indexed
 from torchknn._engines.compiled.costs import tree_columns
 from torchknn._engines.compiled.lists import NOTHING, Lists
 from torchknn._engines.compiled.measure import Rows
 from torchknn._engines.compiled.norm import Norm
 from torchknn._engines.compiled.pool import Pool
-from torchknn._engines.interface import Request, Result
+from torchknn._engines.interface import Found, Lookup, Request, Result
 from torchknn._engines.sampling import sample
 from torchknn._util.threads import even_step, parallel_for
 
@@ -58,6 +59,21 @@ class TreeEngine:
         answers = Within(self.index, request, queries.shape[0])
         self._walk(queries, answers, request.k)
         return answers.finish()
+
+    def lookup(self, request: Request) -> Lookup:
+        fixed, cosine = (self.tree, self.norm, self.index.under(request.allowed)), self.metric.unit_length
+        lookups = Lookups(
+            self.metric, request.k, partial(_working_arrays, self.tree.depth, self.norm.columns)
+        )
+
+        def nearest(queries: np.ndarray, narrow: bool) -> Found:
+            points, total, start, frame = Rows.of_array(queries, cosine), len(queries), 0, -1
+            arrays, results = lookups.start(total)
+            while start < total:
+                start, frame, _ = walk(*fixed, points, NOTHING, start, total, frame, *arrays, results)
+            return lookups.finish(arrays, results, narrow)
+
+        return nearest
 
     def try_out(self, queries: Tensor, request: Request, rival: float) -> float:
         for size in (2, 16):
