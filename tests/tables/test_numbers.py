@@ -181,3 +181,16 @@ def test_many_words_are_read_as_each_would_be(notation, unit):
     assert np.isfinite(each).sum() > 200
     assert list(map(repr, to_numbers(words, notation, unit).tolist())) == list(map(repr, each.tolist()))
     assert to_numbers([], notation, unit).shape == (0,)
+
+
+@pytest.mark.parametrize("cell", ["{}.5 kg", "room {}"])
+def test_a_space_in_every_row_does_not_split_cells_between_tabs(tmp_path, cell):
+    rows = "".join(f"${row}.25\t{cell.format(row % 2)}\t{'abc'[row % 3]}\n" for row in range(40))
+    schema = read(tmp_path, "price\tload\tclass\n" + rows).schema
+    assert (schema.feature_names, schema.classes) == (["price", "load"], ["a", "b", "c"])
+
+
+@pytest.mark.parametrize("form", ["({})", "{}-"])
+def test_accountants_negatives_are_not_taken_for_text(tmp_path, form):
+    data = write(tmp_path, column(["7.5", *map(form.format, ["1.5", "2.5", "3.5", "4.5"])], ","))
+    assert f"line 3, column 'x': '{form.format(1.5)}' is not a number" in refusal("eval", data)

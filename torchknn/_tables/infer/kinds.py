@@ -32,8 +32,8 @@ def typed(written: Column, notation: Notation) -> Typed:
     if unit:  # Beside `5%`, a bare 0.1 could be a tenth or a thousandth. Zero is the same in any unit.
         bare = written.mapped(by_form(lambda form: not split_unit(form)[1], written.words), False)
         return Typed(numbers, strays | (bare & (np.abs(numbers.values) > 0)))
-    # Numbers with too many digits, or a doubtful mark, are numbers still.
-    unreadable = bool(sample) and all(map(is_numeral, sample))
+    # Numbers with too many digits, a doubtful mark, or a minus written `(5)` or `5-`, are numbers still.
+    unreadable = any(map(is_numeral, sample)) and all(is_numeral(word.strip("()-")) for word in sample)
     if np.count_nonzero(strays) > np.count_nonzero(~numbers.missing) and not unreadable:
         return Typed(written)
     return Typed(numbers, strays)

@@ -53,23 +53,31 @@ def split_records(lines: Sequence[str], separator: str) -> list[Record]:
 
 def usual_width(records: list[Record]) -> tuple[int, int]:
     """The commonest number of cells, and how many records have it."""
-    return max(Counter(len(record.cells) for record in records).items(), key=lambda item: item[::-1])
+    widths = Counter(len(record.cells) for record in records)
+    return max(widths.items(), key=lambda item: item[::-1], default=(0, 0))
 
 
 def find_separator(lines: list[str]) -> str:
     text = "".join(lines)
     present = [mark for mark in _SEPARATORS if mark in text or (mark == WHITESPACE and "\t" in text)]
+    if "\t" in present and _tabs_are_more_even(lines):  # Then the spaces are inside cells, as in `2.5 kg`.
+        present.remove(WHITESPACE)
     fits = {separator: _fit(lines, separator) for separator in present if present != [","]}
     return max(fits, key=fits.__getitem__) if any(fits.values()) else ","
+
+
+def _tabs_are_more_even(lines: list[str]) -> bool:
+    (width, by_tabs), (_, by_spaces) = (
+        usual_width(split_records(lines, mark)) for mark in ("\t", WHITESPACE)
+    )
+    return width > 1 and by_tabs > by_spaces
 
 
 def _fit(lines: list[str], separator: str) -> float:
     """How well a separator explains the lines: it should give equal rows, and set numbers apart."""
     records = split_records(lines, separator)
-    if not records:
-        return 0
     width, agreeing = usual_width(records)
-    if width == 1:
+    if width <= 1:
         return 0
     cells = [cell for record in records[-20:] for cell in record.cells[:50] if cell]
     numbers = sum(map(is_numeral, cells)) / max(len(cells), 1)
