@@ -183,10 +183,11 @@ def test_many_words_are_read_as_each_would_be(notation, unit):
     assert to_numbers([], notation, unit).shape == (0,)
 
 
-@pytest.mark.parametrize("cell", ["{}.5 kg", "room {}"])
-def test_a_space_in_every_row_does_not_split_cells_between_tabs(tmp_path, cell):
+@pytest.mark.parametrize("cell", ["{}.5 kg", "room {}", "1,20{}.5"])
+@pytest.mark.parametrize("separator", "\t|")
+def test_a_space_or_comma_in_every_row_is_no_separator(tmp_path, cell, separator):
     rows = "".join(f"${row}.25\t{cell.format(row % 2)}\t{'abc'[row % 3]}\n" for row in range(40))
-    schema = read(tmp_path, "price\tload\tclass\n" + rows).schema
+    schema = read(tmp_path, ("price\tload\tclass\n" + rows).replace("\t", separator)).schema
     assert (schema.feature_names, schema.classes) == (["price", "load"], ["a", "b", "c"])
 
 
@@ -194,3 +195,8 @@ def test_a_space_in_every_row_does_not_split_cells_between_tabs(tmp_path, cell):
 def test_accountants_negatives_are_not_taken_for_text(tmp_path, form):
     data = write(tmp_path, column(["7.5", *map(form.format, ["1.5", "2.5", "3.5", "4.5"])], ","))
     assert f"line 3, column 'x': '{form.format(1.5)}' is not a number" in refusal("eval", data)
+
+
+def test_a_tab_after_each_comma_is_padding(tmp_path):
+    examples = read(tmp_path, "x,\tz,\tclass\n1,\t2,\ta\n3,\t4,\tb\n5,\t,\t\n")
+    assert (examples.schema.feature_names, matrix(examples)) == (["x", "z"], [[1, 2], [3, 4]])

@@ -58,19 +58,20 @@ def usual_width(records: list[Record]) -> tuple[int, int]:
 
 
 def find_separator(lines: list[str]) -> str:
-    text = "".join(lines)
+    text = re.sub(r"(?<=[,;])\t+", "", "".join(lines))  # Such tabs may be padding.
     present = [mark for mark in _SEPARATORS if mark in text or (mark == WHITESPACE and "\t" in text)]
-    if "\t" in present and _tabs_are_more_even(lines):  # Then the spaces are inside cells, as in `2.5 kg`.
-        present.remove(WHITESPACE)
+    # A space or comma inside each row, as in `2.5 kg` or `1,200`, parts the rows evenly, but not the header.
+    if least := max((_even_records(lines, mark) for mark in "\t|" if mark in present), default=0):
+        present = [mark for mark in present if _even_records(lines, mark) >= least]
     fits = {separator: _fit(lines, separator) for separator in present if present != [","]}
     return max(fits, key=fits.__getitem__) if any(fits.values()) else ","
 
 
-def _tabs_are_more_even(lines: list[str]) -> bool:
-    (width, by_tabs), (_, by_spaces) = (
-        usual_width(split_records(lines, mark)) for mark in ("\t", WHITESPACE)
-    )
-    return width > 1 and by_tabs > by_spaces
+def _even_records(lines: list[str], separator: str) -> int:
+    """How many records have the usual number of cells, and several of them filled."""
+    records = split_records(lines, separator)
+    width = usual_width(records)[0]
+    return sum(len(record.cells) == width and record.filled > 1 for record in records)
 
 
 def _fit(lines: list[str], separator: str) -> float:
