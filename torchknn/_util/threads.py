@@ -58,18 +58,30 @@ def parallel_for(task: Task, count: int, step: int) -> None:
             failed.set()
             raise
 
-    helpers = []
+    # Not the pool's futures: where a thread cannot start there is none, yet another may take up the work.
+    helpers = [threading.Lock() for _ in range(min(torch.get_num_threads(), math.ceil(count / step)) - 1)]
+    errors: list[BaseException] = []
+
+    def assist(busy: threading.Lock) -> None:
+        with busy:
+            try:
+                work()
+            except BaseException as error:
+                errors.append(error)
+
     try:
         with suppress(RuntimeError):  # no more threads can start: the caller does the rest
-            for _ in range(min(torch.get_num_threads(), math.ceil(count / step)) - 1):
-                helpers.append(_pool.submit(work))
+            for busy in helpers:
+                _pool.submit(assist, busy)
         work()
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+        for busy in helpers:
+            with busy:  # a helper that starts after this finds nothing left to do
+                pass
     except BaseException:
         failed.set()
         raise
+    if errors:
+        raise errors.pop()
 
 
 def even_step(count: int, least: int, most: int) -> int:
