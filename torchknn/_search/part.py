@@ -211,6 +211,6 @@ def guarded(engine: Declaration, work: Callable[..., Any], *arguments: Any) -> A
     except (BadInput, MemoryError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        if engine.compiled:
+        if engine.compiled and "DefaultCPUAllocator" not in str(error):  # torch's way to run out of memory
             raise CompilerFailure from error
         raise
