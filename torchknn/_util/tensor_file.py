@@ -54,11 +54,14 @@ def read(path: str | os.PathLike[str]) -> tuple[Header, Tensors]:
         if not is_tensor_file(path):
             raise InputError(f"{path} is not a torchknn model: it is not a safetensors file")
     try:
-        with safetensors.safe_open(os.fspath(path), "pt") as file, torch.inference_mode(False):
+        # Read, and not mapped, as the file may be overwritten while its tensors are in use.
+        with (
+            safetensors.safe_open(os.fspath(path), "pt", backend="pread") as file,
+            torch.inference_mode(False),
+        ):
             entries = file.metadata() or {}
             header = _header(path, entries)
-            # Copied, as they are mapped from the file, which may be overwritten while they are in use.
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is truncated or damaged: {error}") from None
     has_none = header["version"] == 1 and "checksum" not in entries
