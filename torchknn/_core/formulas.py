@@ -35,7 +35,7 @@ def cosine_reach(distance: Any, slack: Any) -> Any:
 
 def haversine_reach(distance: Any, slack: Any) -> Any:
     """The chord of the angle, and the rounding of the unit vectors."""
-    return absolute_sine((distance * slack).clamp(max=math.pi) * 0.5) * slack * 2.0 + 4e-15
+    return absolute_sine((distance * slack).clamp(max=math.pi) * 0.5) * slack * 2.0 + 1e-14
 
 
 def rescaling(squares: Any) -> Any:

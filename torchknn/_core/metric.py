@@ -6,12 +6,14 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchknn._util.devices import batch_elements
 from torchknn._util.errors import Argument, InputError
 from torchknn._util.options import check_choice, check_distance, check_positive
+from torchknn._util.threads import parallel_for
 
 from . import formulas, slopes
 from .arithmetic import exp2, log2, ordered_sum, rounded_key, signed_key, sqrt
@@ -266,6 +268,8 @@ class Haversine(Metric):
                 raise InputError(*needs, f"the {name} {farthest:g}. Multiply degrees by pi / 180")
 
     def embed(self, rows: Tensor) -> Tensor:
+        if rows.is_cpu:
+            return torch.from_numpy(_places((rows.float() if rows.element_size() < 4 else rows).numpy()))
         angles = rows.double()
         (sin_north, sin_east), (cos_north, cos_east) = angles.sin().T, angles.cos().T
         unit = cos_north * cos_east, cos_north * sin_east, sin_north
@@ -299,6 +303,24 @@ def _last_key(metric: Metric, distance: float) -> int:
     if distance == math.inf:
         return EMPTY_SLOT - 1
     return int(metric.key(torch.tensor([distance], dtype=torch.float64, device="cpu")))
+
+
+def _places(rows: np.ndarray) -> np.ndarray:
+    """`Haversine.embed` a block at a time, off torch's threads. One tangent gives a sine and a cosine."""
+    places = np.empty((len(rows), 5))
+
+    def fill(start: int, stop: int) -> None:
+        angles, made = np.ascontiguousarray(rows[start:stop].T, np.float64), places[start:stop].T
+        with np.errstate(under="ignore"):
+            tangents = np.tan(angles * 0.5)
+            squares = tangents * tangents
+            shrink = 1 / (1 + squares)
+            (sin_north, sin_east), (cos_north, cos_east) = 2 * tangents * shrink, (1 - squares) * shrink
+            made[0], made[1], made[2] = cos_north * cos_east, cos_north * sin_east, sin_north
+            made[3:] = angles * formulas.ANGLE_SCALE
+
+    parallel_for(fill, len(rows), 1 << 14)
+    return places
 
 
 def _differences(queries: Points, rows: Points) -> Tensor:
