@@ -187,7 +187,8 @@ def _torch_csr(name: str, data: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndar
     except RuntimeError as error:
         raise InputError(Argument(name), f" is a damaged sparse matrix: {error}") from None
     owners, columns = matrix.indices().numpy()
-    return owners.searchsorted(np.arange(matrix.shape[0] + 1)), columns, matrix.values().numpy()
+    # Copies, as these may be the caller's memory, which torch frees if it is sent to another process.
+    return owners.searchsorted(np.arange(matrix.shape[0] + 1)), columns.copy(), matrix.values().numpy().copy()
 
 
 def _check_structure(
