@@ -5,18 +5,24 @@ point. `num_workers` and `batch_size` cannot change an answer, so they are not u
 """
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ._core.appending import Appender
 from ._core.inputs import as_numbers, check_columns, device_of
 from ._core.metric import Metric
 from ._core.ragged import entries
+from ._core.ranking import EMPTY_SLOT
 from ._search.filters import as_groups
 from ._search.options import SearchOptions
-from ._search.references import Question, References
+from ._search.radius import sampled, within
+from ._search.references import Checked, Question, References
+from ._search.room import check_room
+from ._search.searcher import Searcher
 from ._util.eager import uncompiled
 from ._util.errors import Argument, InputError
 from ._util.options import check_choice, check_count
@@ -25,8 +31,9 @@ from ._util.other_devices import from_any_device
 __all__ = ["knn", "knn_graph", "radius", "radius_graph"]
 
 _FLOWS = ("source_to_target", "target_to_source")
-_LONGEST_PADDED = 128
-"""Up to this `max_num_neighbors`, lists of that length cost less than finding all within the radius."""
+_LONGEST_PADDED = 64
+"""Beyond this `max_num_neighbors`, finding all within the radius costs less, unless most lists are cut."""
+_EDGE_BYTES = 16
 
 
 @uncompiled
@@ -96,8 +103,7 @@ def knn_graph(
                 [0, 1, 2]])
     """
     check_choice("flow", flow, _FLOWS)
-    edges = _edges(x, x if loop else None, check_count("k", k), math.inf, {"batch": batch}, cosine)
-    return edges.flip(0) if flow == "source_to_target" else edges
+    return _edges(x, x if loop else None, check_count("k", k), math.inf, {"batch": batch}, cosine, flow)
 
 
 @uncompiled
@@ -167,8 +173,7 @@ def radius_graph(
                 [1, 2]])
     """
     check_choice("flow", flow, _FLOWS)
-    edges = _edges(x, x if loop else None, _most(max_num_neighbors), _radius(r), {"batch": batch})
-    return edges.flip(0) if flow == "source_to_target" else edges
+    return _edges(x, x if loop else None, _most(max_num_neighbors), _radius(r), {"batch": batch}, flow=flow)
 
 
 def _most(max_num_neighbors: Any) -> int | None:
@@ -189,8 +194,16 @@ def _points(name: str, points: Any) -> Tensor:
 
 
 @torch.no_grad()
-def _edges(x: Any, y: Any, k: int | None, r: float, batches: dict[str, Any], cosine: bool = False) -> Tensor:
-    """Each query above each of its neighbours. With no `y`, each point of `x` among the others."""
+def _edges(
+    x: Any,
+    y: Any,
+    k: int | None,
+    r: float,
+    batches: dict[str, Any],
+    cosine: bool = False,
+    flow: str = "target_to_source",
+) -> Tensor:
+    """Each query above each of its neighbours, or below. With no `y`, each point of `x` among the others."""
     x, y = _points("x", x), None if y is None else _points("y", y)
     if not len(x) or (y is not None and not len(y)):
         return torch.empty((2, 0), dtype=torch.int64, device=device_of(x))
@@ -208,11 +221,42 @@ def _edges(x: Any, y: Any, k: int | None, r: float, batches: dict[str, Any], cos
     metric = Metric.named("cosine" if cosine else "minkowski", 2.0)
     searched = References.of(x, metric, None, copy=False, groups=groups, name="x")
     most = len(x) - (y is None)
-    if k is None or (r < math.inf and min(k, most) > _LONGEST_PADDED) or not most:
-        _, found, offsets = searched.within(Question(y, None, r, None, query_groups), SearchOptions())
-        queries, places = entries(offsets.diff())
-        return torch.stack([queries, found])[:, places < (k or most)]
-    found = searched.nearest(Question(y, min(k, most), r, None, query_groups), SearchOptions()).indices
-    queries = torch.arange(len(found), device=found.device)[:, None].expand_as(found)
-    edges, filled = torch.stack([queries, found]).flatten(1), found.flatten() >= 0
-    return edges if bool(filled.all()) else edges[:, filled]
+    asked = searched.checked(Question(y, k and min(k, most), r, None, query_groups))
+    counts, rows = Appender(), Appender()
+    for lengths, found in _lists(searched.rows.searcher(metric), asked):
+        counts.add(lengths.to(asked.device))
+        rows.add(found.to(asked.device))
+    del searched  # its index makes room for the edges
+    return _edge_index(counts.take(), rows.take(), flow)
+
+
+def _lists(searcher: Searcher, asked: Checked) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each chunk of queries, how many neighbours each one has, and those neighbours end to end."""
+    search = searcher, asked.queries, asked.request, SearchOptions(), asked.groups
+    k, r = asked.request.k, asked.request.max_distance
+    if k and r == math.inf:
+        check_room(searcher.count(asked.queries) * k, _EDGE_BYTES, "k", k, asked.device)
+    padded = k and (r == math.inf or k <= _LONGEST_PADDED)
+    if padded or (k and (sample := sampled(*search)) is not None and sample.counts.mean() > k):
+        for chunk in searcher.search(*search[1:], merge_repeats=False):
+            filled = chunk.lists.rows != EMPTY_SLOT
+            yield (
+                filled.sum(1),
+                chunk.lists.rows.flatten() if bool(filled.all()) else chunk.lists.rows[filled],
+            )
+        return
+    for lists in within(*search):
+        if k and bool((lists.counts > k).any()):
+            lists = lists.where(entries(lists.counts)[1] < k)
+        yield lists.counts, lists.rows
+
+
+def _edge_index(counts: Tensor, rows: Tensor, flow: str) -> Tensor:
+    edges = rows.new_empty((2, len(rows)))
+    queries, neighbors = (edges[1], edges[0]) if flow == "source_to_target" else edges
+    neighbors.copy_(rows)
+    del rows
+    ends = counts.cumsum(0)
+    ends = ends[ends < len(queries)]  # an edge's query is the number of lists that have ended before it
+    queries.zero_().index_add_(0, ends, torch.ones_like(ends)).cumsum_(0)
+    return edges

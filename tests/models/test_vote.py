@@ -52,7 +52,9 @@ def test_a_sweep_has_the_bits_of_a_search_for_each_k(classes, weighted, max_dist
         for by_class in (None, balanced(codes.bincount(minlength=classes))):
             counts = [poll.count(weighting, classes, by_class) for poll in polls]
             shares = torch.stack([count.probabilities(torch.float64) for count in counts], 1)
-            assert torch.equal(sweep.probabilities(weighting, by_class, torch.float64), shares)
+            assert torch.equal(
+                torch.stack([*sweep.probabilities(weighting, by_class, torch.float64)], 1), shares
+            )
             for tie_break in ("smallest", "nearest"):
                 winners = torch.stack([count.winners(tie_break) for count in counts], 1)
                 assert torch.equal(sweep.winners(weighting, by_class, tie_break), winners)

@@ -197,7 +197,7 @@ def test_a_result_too_large_is_refused_early_with_its_size(monkeypatch):
     monkeypatch.setattr(room, "_free_bytes", lambda device: 1 << 30)
     calls, rows = [], np.random.default_rng(0).random((20_000, 2))
     with pytest.raises(
-        MemoryError, match=r"r is 9, which gives about 400,000,000 neighbours. They need 11.9 GiB"
+        MemoryError, match=r"r is 9, which gives about 400,000,000 neighbours. They need 6.0 GiB"
     ):
         torchknn.radius(rows, rows, 9, progress=lambda *call: calls.append(call))
     with pytest.raises(MemoryError, match="k is 1e"):

@@ -9,7 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from torchknn._core.growing import Growing
+from torchknn._core.appending import Appender
+from torchknn._core.inputs import result_dtype
 from torchknn._core.labels import as_labels, encode, joined, places_among
 from torchknn._core.metric import Metric
 from torchknn._core.weighting import Weighting
@@ -120,17 +121,19 @@ def probe(
 
 def _embedded(encoder: Encoder, name: str, loader: Any, device: torch.device | None) -> _Embedded:
     """A copy of the embeddings and labels of a loader's samples."""
-    store, labels = None, []
+    store, labels, like = Appender(), [], None
     for batch, padded in batches(name, loader):
         rows, given = encoder.embed(name, batch)
         labels.append(unpadded(name, _labels(name, given, len(rows)), padded))
         rows = unpadded(name, rows, padded)
         rows = rows if device is None else move(rows, device)
-        store = store or Growing(rows[:0])
-        _check_width(store.values, rows)
-        store = store.extended(rows)
-    assert store is not None
-    return _Embedded(store.values, joined(labels))
+        like = rows[:0].clone() if like is None else like
+        _check_width(like, rows)
+        if rows.dtype != like.dtype and (wide := result_dtype(like, rows)) != like.dtype:
+            store.add(store.take().to(wide))
+            like = like.to(wide)
+        store.add(rows.to(like, copy=True))  # an encoder may use one buffer for every batch
+    return _Embedded(store.take(), joined(labels))
 
 
 def _labels(name: str, given: Any, count: int) -> np.ndarray:

@@ -126,7 +126,7 @@ class AreaUnderCurve:
         order = shares[cells].view(np.int32).astype(np.int64)  # positive floats sort as their bits do
         keys, counts = np.unique(classes << 32 | order << 1 | (classes == truth[queries]), return_counts=True)
         self._keys.append(keys)
-        self._counts.append(counts)
+        self._counts.append(counts.astype(np.min_scalar_type(counts.max(initial=0))))
 
     def score(self) -> float:
         """NaN if the rows are all of one class."""

@@ -1,6 +1,6 @@
 """`Sweep`: the votes at several k from one search, each with the bits that a model of that k would give."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -49,12 +49,14 @@ class Sweep:
             return winners.index_copy_(0, which, count.winners().view(-1, len(self.ks)))
         return torch.stack([count.winners(tie_break) for count in self.counts(weighting, class_weights)], 1)
 
-    def probabilities(self, weighting: Weighting, class_weights: Tensor | None, dtype: torch.dtype) -> Tensor:
-        """The (lists, ks, classes) shares of the vote."""
+    def probabilities(
+        self, weighting: Weighting, class_weights: Tensor | None, dtype: torch.dtype
+    ) -> Iterable[Tensor]:
+        """The (lists, classes) shares of the vote, at one k after another."""
         if self.poll.share and self._can_run(weighting, class_weights):
             count = self._running(weighting, class_weights)
-            return count.probabilities(dtype).view(-1, len(self.ks), count.classes)
-        return torch.stack([count.probabilities(dtype) for count in self.counts(weighting, class_weights)], 1)
+            return count.probabilities(dtype).view(-1, len(self.ks), count.classes).unbind(1)
+        return (count.probabilities(dtype) for count in self.counts(weighting, class_weights))
 
     def means(self, weighting: Weighting, dtype: torch.dtype) -> Tensor:
         """The (lists, ks) or (lists, ks, targets) weighted means; NaN where nobody votes."""

@@ -104,9 +104,8 @@ class Scoreboard:
         self.abstained += int(np.count_nonzero(predicted[:, 0] == NO_CLASS))
         areas = iter(self.areas)
         for by_class, weighting in ways if self.areas else ():
-            shares = sweep.probabilities(weighting, by_class, weighting.dtype).cpu().numpy()
-            for at_one_k in shares.swapaxes(0, 1):
-                next(areas).add(truth, at_one_k)
+            for shares in sweep.probabilities(weighting, by_class, weighting.dtype):
+                next(areas).add(truth, shares.cpu().numpy())
 
     def _add_estimates(
         self, sweep: Sweep, weightings: list[Weighting], truth: np.ndarray, usual: float

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchknn._core.appending import Appender
 from torchknn._core.ragged import RaggedLists
 from torchknn._core.ranking import EMPTY_SLOT
 from torchknn._util.one_thread import cast, replaced, take_except
@@ -75,11 +76,13 @@ def radius_neighbors_from(
     chunks: Iterable[RaggedLists], dtype: torch.dtype, device: torch.device
 ) -> RadiusNeighbors:
     """The result of a radius search, with positions as its indices."""
-    parts = [(cast(c.distances, dtype).to(device), c.rows.to(device), c.counts.to(device)) for c in chunks]
-    distances, rows, counts = (
-        part[0] if len(part) == 1 else torch.cat(part) for part in zip(*parts, strict=True)
-    )
-    return RadiusNeighbors(distances, rows, torch.nn.functional.pad(counts.cumsum(0), (1, 0)))
+    distances, rows, counts = Appender(), Appender(), Appender()
+    for chunk in chunks:
+        distances.add(cast(chunk.distances, dtype).to(device))
+        rows.add(chunk.rows.to(device))
+        counts.add(chunk.counts.to(device))
+    offsets = torch.nn.functional.pad(counts.take().cumsum(0), (1, 0))
+    return RadiusNeighbors(distances.take(), rows.take(), offsets)
 
 
 def like_queries(result: Tensor, batch: tuple[int, ...]) -> Tensor:

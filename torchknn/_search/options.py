@@ -44,6 +44,9 @@ class SearchOptions(NamedTuple):
         row_bytes = 8 * rows.nbytes // max(1, len(rows)) if isinstance(rows, SparseRows) else dense
         fitting = max(1, 2 * working_bytes(rows.device) // (64 * k + row_bytes))
         if own and rows.is_cpu:  # engines gain by seeing many at once, and hold little but the lists
-            fitting = max(fitting, 4 * working_bytes(rows.device) // (24 * k))
+            lists = 4 * working_bytes(rows.device) // (24 * k)
+            fitting = max(
+                fitting, lists if total <= lists else lists // 2
+            )  # a chunk outlives the next search
         least = 2048 if rows.is_cpu else 65_536  # a card needs large chunks to be busy
         return fitting if self.progress is None else min(fitting, max(least, total // 32))

@@ -43,6 +43,8 @@ from .room import check_room
 from .row_set import RowSet
 from .searcher import Own
 
+_RENAMED_AT_ONCE = 1 << 20
+
 
 class Question(NamedTuple):
     """What a user asks, unchecked. `k` is None for a radius."""
@@ -174,7 +176,7 @@ class References(NamedTuple):
         chunks = searcher.search(asked.queries, request, options, asked.groups)
         distances, positions = neighbors_from(chunks, total, asked.dtype, asked.device, filtered)
         distances = self._differentiable(distances, positions, None, question, asked, source)
-        indices = self._indices(positions) if rows.cloud is None else self._in_clouds(positions, filtered)
+        indices = self._indices(positions, filtered, distances.requires_grad)
         return Neighbors(like_queries(distances, asked.batch), like_queries(indices, asked.batch))
 
     def nearest_again(self, queries: Any, k: Any, options: tuple[Any, ...]) -> Neighbors | None:
@@ -195,8 +197,7 @@ class References(NamedTuple):
         chunks = within(self.rows.searcher(self.metric), asked.queries, asked.request, options, asked.groups)
         distances, positions, offsets = radius_neighbors_from(chunks, asked.dtype, asked.device)
         distances = self._differentiable(distances, positions, offsets, question, asked, source)
-        indices = self._indices(positions) if self.rows.cloud is None else self._in_clouds(positions, False)
-        return RadiusNeighbors(distances, indices, offsets)
+        return RadiusNeighbors(distances, self._indices(positions, False, distances.requires_grad), offsets)
 
     def checked(self, question: Question, limit_name: str = "max_distance", source: Any = None) -> Checked:
         rows, live = self.rows, self.rows.live
@@ -239,12 +240,21 @@ class References(NamedTuple):
             )
         return self.rows
 
-    def _indices(self, positions: Tensor) -> Tensor:
-        return as_ids_of(positions, self.rows.ids)
+    def _indices(self, positions: Tensor, short: bool, saved: bool) -> Tensor:
+        """What users get for these positions. Many are overwritten, unless autograd has `saved` them."""
+        if self.rows.cloud is None and self.rows.ids is None:
+            return positions
+        if saved or not positions.is_cpu or positions.numel() <= _RENAMED_AT_ONCE:
+            return self._renamed(positions, short)
+        for block in positions.view(-1).split(_RENAMED_AT_ONCE):
+            block.copy_(self._renamed(block, short))
+        return positions
 
-    def _in_clouds(self, positions: Tensor, short: bool) -> Tensor:
-        """Rows counted from the start of their own cloud."""
-        indices = remainder(positions, max(1, self.rows.cloud or 0))
+    def _renamed(self, positions: Tensor, short: bool) -> Tensor:
+        """The rows' ids, or their numbers from the start of their own cloud."""
+        if self.rows.cloud is None:
+            return as_ids_of(positions, self.rows.ids)
+        indices = remainder(positions, max(1, self.rows.cloud))
         return indices.masked_fill_(positions < 0, -1) if short else indices
 
     def _differentiable(

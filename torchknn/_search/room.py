@@ -21,7 +21,7 @@ def check_room(
     neighbors: float, each: int, argument: str, value: float, device: torch.device, held: int = 0
 ) -> None:
     """Refuse so many neighbours of `each` bytes, which `argument` asks for. They hold `held` bytes now."""
-    if neighbors <= SMALL_RESULT:
+    if neighbors <= SMALL_RESULT or not each:
         return
     size, room = neighbors * each, _free_bytes(device) + held
     if size > room:
@@ -39,8 +39,10 @@ def _free_bytes(device: torch.device) -> int:
     import psutil
 
     room, process = psutil.virtual_memory().available, psutil.Process()
-    if hasattr(process, "rlimit") and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-        room = min(room, limit - process.memory_info().vms)
+    if hasattr(process, "rlimit"):
+        for kind, field in ((psutil.RLIMIT_AS, "vms"), (psutil.RLIMIT_DATA, "data")):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                room = min(room, limit - getattr(process.memory_info(), field))
     with suppress(OSError, ValueError):  # a container's limit, which psutil does not see
         limit, used = int(_CONTAINER_LIMIT.read_text()), process.memory_info()
         room = min(room, max(0, limit - used.rss + used.shared))

@@ -94,11 +94,7 @@ class RowSet:
         (mask, recent), count = self._hidden, self._rows.count
         if mask is not None and not recent and mask.shape[0] == count:
             return mask
-        live = np.ones(count, bool)
-        if mask is not None:
-            live[: len(mask)] = mask.cpu().numpy()
-        live[list(recent)] = False
-        self._hidden = (mask := torch.from_numpy(live).to(self.device)), frozenset()
+        self._hidden = (mask := self._live_but([])), frozenset()
         return mask
 
     def field(self, name: str) -> Tensor | None:
@@ -169,7 +165,10 @@ class RowSet:
         if (unknown := positions < 0).any():
             raise InputError(Argument("ids"), f" has {wanted[unknown.argmax()]}, which no row has")
         smaller, (mask, recent) = copy.copy(self), self._hidden
-        smaller._hidden = mask, recent | frozenset(positions.tolist())
+        if len(recent) + len(positions) > _RECENT_REMOVALS:
+            smaller._hidden = self._live_but(positions), frozenset()
+        else:
+            smaller._hidden = mask, recent | frozenset(positions.tolist())
         smaller._removed += len(positions)
         # Borrowed rows may not fit in memory: they are copied only if that takes less than is already held.
         held = (
@@ -177,8 +176,6 @@ class RowSet:
         )
         if 4 * smaller._removed > self.rows.shape[0] and len(smaller) <= held:
             return smaller.compacted()
-        if len(smaller._hidden[1]) > _RECENT_REMOVALS:
-            _ = smaller.live
         return smaller
 
     def compacted(self) -> "RowSet":
@@ -235,6 +232,14 @@ class RowSet:
                 masked[~take(mask, torch.from_numpy(positions[masked]).to(mask.device)).cpu().numpy()]
             ] = -1
         return positions
+
+    def _live_but(self, positions: np.ndarray | list[int]) -> Tensor:
+        """A new mask of the rows that are still there, without those at these positions."""
+        (mask, recent), live = self._hidden, np.ones(self._rows.count, bool)
+        if mask is not None:
+            live[: len(mask)] = mask.cpu().numpy()
+        live[list(recent)] = live[positions] = False
+        return torch.from_numpy(live).to(self.device)
 
     def _has_moved(self) -> bool:
         """Whether borrowed rows have moved, as by `share_memory_`. What was built on them is then dropped."""

@@ -157,7 +157,7 @@ class ShardedRows:
             own = RaggedLists.joined(list(chunks))
         found = sum(self.ranks.share(len(own.rows)))
         with self.ranks.together():  # merging takes several times the room of the result
-            check_room(found, 4 * radius.NEIGHBOR_BYTES, "r", request.max_distance, self.own.device)
+            check_room(found, 8 * radius.NEIGHBOR_BYTES, "r", request.max_distance, self.own.device)
         own = own._replace(rows=renumbered(own.rows, self.order))
         parts = zip(*(self.ranks.gather_uneven(part) for part in own), strict=True)
         return ragged.merge([RaggedLists(*part) for part in parts])

@@ -208,21 +208,22 @@ class RadiusNeighbors(Searching):
         return kind((values, rows, offsets), shape=(len(offsets) - 1, self.n_samples_fit_))
 
     def _flat(self, X: Any, radius: Any) -> list[np.ndarray]:
-        found = self._within(X, radius)
+        found = self._within(X, radius, kept=True)
         return [part.numpy() for part in radius_neighbors_from(found, torch.float64, CPU)]
 
-    def _within(self, X: Any, radius: Any = None) -> Iterable[RaggedLists]:
+    def _within(self, X: Any, radius: Any = None, *, kept: bool = False) -> Iterable[RaggedLists]:
+        """The chunks of a search. Only if all are to be `kept` must they fit in memory."""
         queries, total = self._checked(X)
         finder, radius = self._finder_for(queries), self.radius if radius is None else radius
         if np.size(radius) == 1:
             limit = finder.metric.check_limit("radius", np.asarray(radius).item())
-            return finder.within(queries, limit, self.engine)
+            return finder.within(queries, limit, self.engine, kept)
         if np.shape(radius) != (total,):
             wanted = f"a number, or one for each of the {total} queries"
             raise InputError(Argument("radius"), f" must be {wanted}; got shape {np.shape(radius)}")
         radii = np.asarray(radius, np.float64)
         finder.metric.check_limit("radius", radii.min())
-        return _each_within(finder.within(queries, float(radii.max()), self.engine), radii)
+        return _each_within(finder.within(queries, float(radii.max()), self.engine, kept), radii)
 
 
 def _each_within(chunks: Iterable[RaggedLists], radii: np.ndarray) -> Iterator[RaggedLists]:

@@ -41,7 +41,7 @@ class Finder(Protocol):
 
     def nearest(self, queries: Any, k: int, engine: str) -> Iterator[Chunk]: ...
 
-    def within(self, queries: Any, radius: float, engine: str) -> Iterator[RaggedLists]: ...
+    def within(self, queries: Any, radius: float, engine: str, kept: bool) -> Iterator[RaggedLists]: ...
 
 
 class Engines:
@@ -56,11 +56,10 @@ class Engines:
         for chunk in self._searcher.search(self._asked(queries), Request(k), SearchOptions(engine)):
             yield chunk._replace(lists=self._reported(chunk.lists))
 
-    def within(self, queries: Any, radius: float, engine: str) -> Iterator[RaggedLists]:
+    def within(self, queries: Any, radius: float, engine: str, kept: bool) -> Iterator[RaggedLists]:
         request = Request(1, math.sqrt(radius) if self._squared else radius)
-        return map(
-            self._reported, within(self._searcher, self._asked(queries), request, SearchOptions(engine))
-        )
+        found = within(self._searcher, self._asked(queries), request, SearchOptions(engine), kept=kept)
+        return map(self._reported, found)
 
     def _asked(self, queries: Any) -> Tensor | Own:
         """Queries that equal the rows, as in `fit_transform`, become the rows: such a search is quicker."""
@@ -97,7 +96,7 @@ class Table:
             lists = NeighborLists(*(part.view(-1, places) for part in found[1:]))
             yield Chunk(start, lists if queries is not None else _without_own(lists, start))
 
-    def within(self, queries: Any, radius: float, engine: str) -> Iterator[RaggedLists]:
+    def within(self, queries: Any, radius: float, engine: str, kept: bool) -> Iterator[RaggedLists]:
         for start, table in self._tables(queries):
             yield _up_to(_nearest_in(table, np.full(len(table), radius)), radius, start, queries is None)
 
@@ -133,7 +132,7 @@ class Graph:
         lists = NeighborLists(*(part.view(-1, places) for part in self._lists(graph, places)[1:]))
         yield Chunk(0, lists if queries is not None else _without_own(lists, 0))
 
-    def within(self, queries: Any, radius: float, engine: str) -> Iterator[RaggedLists]:
+    def within(self, queries: Any, radius: float, engine: str, kept: bool) -> Iterator[RaggedLists]:
         yield _up_to(self._lists(self._graph if queries is None else queries), radius, 0, queries is None)
 
     def _lists(self, graph: Any, k: int | None = None) -> RaggedLists:
