@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.core.caching import FunctionCache, NullCache
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, NullCache
 from numba.extending import intrinsic
 
 from torchknn._util.threads import NO_FORK
@@ -207,8 +207,18 @@ class _NoCache(NullCache):
         _announce()
 
 
+class _InTreeLast(CompileResultCacheImpl):
+    """Files beside the source outlive `pip uninstall`, and their folders then hide an editable install."""
+
+    _locator_classes = sorted(
+        CompileResultCacheImpl._locator_classes, key=lambda each: "InTree" in each.__name__
+    )
+
+
 class _Cache(FunctionCache):
     """numba's cache, which a full disk or a damaged file only makes slower."""
+
+    _impl_class = _InTreeLast
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
