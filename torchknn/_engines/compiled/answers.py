@@ -51,11 +51,14 @@ class Nearest:
         self.index, self.searched, self.k = index, index.under(request.allowed), request.k
         k, shape, limit = request.k, (total, request.k), request.max_distance
         room = request.tie_room and min(max(request.tie_room, _LEAST_TIE_ROOM + k), index.count)
-        ties = (np.zeros(total, np.int64), np.empty((total, room), np.int32)) if room else (NOTHING, _NO_TIES)
-        # A vote keeps none of the three, so they can share a block, which NumPy may put on huge pages.
-        keys, distances, rows = (
-            np.empty((3, *shape), np.int64) if room else (np.empty(shape, np.int64) for _ in range(3))
-        )
+        ties = NOTHING, _NO_TIES
+        if room:  # a vote keeps none of them, so they can share a block, which NumPy may put on huge pages
+            block = np.empty(total * (3 * k + math.ceil(room / 2)), np.int64)
+            keys, distances, rows = block[: 3 * total * k].reshape(3, *shape)
+            tied = block[3 * total * k :].view(np.int32)[: total * room].reshape(total, room)
+            ties = np.zeros(total, np.int64), tied
+        else:
+            keys, distances, rows = (np.empty(shape, np.int64) for _ in range(3))
         self.results = Results(keys, distances.view(np.float64), rows, *ties)
         self.settings = k, index.metric.last_key(limit), float(limit), _batch(k, selective), room
 

@@ -11,15 +11,25 @@ from torch import Tensor
 
 from torchknn._core.metric import Metric
 from torchknn._engines.compiled.codegen.jit import inline, kernel
-from torchknn._engines.compiled.codegen.simd import Memory, Value, Variable, choose, constant, loop, while_
+from torchknn._engines.compiled.codegen.simd import (
+    Memory,
+    Value,
+    Variable,
+    choose,
+    constant,
+    loop,
+    when,
+    while_,
+)
 from torchknn._engines.interface import Copies
 from torchknn._engines.sampling import has_many_copies
 
 from .measure import Rows, Space, as_array
 
-NO_COPIES = np.empty(0, np.int32)
 MOST_COPIES = 64
+_NONE = np.empty(0, np.int32)
 _ALL = np.empty(0, np.uint8)
+_UNUSED = 2**31 - 1
 _MIX = 0x2545F4914F6CDD1D
 
 
@@ -28,7 +38,8 @@ class Searched(NamedTuple):
 
     space: Space
     rows: Rows
-    next_copy: np.ndarray  # the next equal row that is allowed, or -1; empty if copies are rare
+    starts: np.ndarray = _NONE  # where each first copy's `members` start; empty if copies are rare
+    members: np.ndarray = _NONE  # the allowed rows of each group of equal ones, ascending, and then -1
     allowed: np.ndarray = _ALL  # 1 or 0 for each row; empty if all are
     weights: np.ndarray = _ALL  # the allowed rows that each stands for, up to MOST_COPIES; empty if all are 1
 
@@ -38,15 +49,14 @@ class Indexed:
 
     def __init__(self, rows: Tensor, metric: Metric, *, merging: bool = True) -> None:
         self.metric, (self.count, columns) = metric, rows.shape
-        self.searched = Searched(Space.of(metric, columns), Rows.of(rows, metric), NO_COPIES)
+        self.searched = Searched(Space.of(metric, columns), Rows.of(rows, metric))
         self.copies: Copies | None = None
         self._firsts: np.ndarray | None = None
         self._masked: tuple[Tensor | None, Searched] = None, self.searched
-        if merging and has_many_copies(rows):
-            self._firsts, places, next_copy = _groups(rows)
+        if merging and self.count < 2**30 and has_many_copies(rows):
+            self._firsts, places = _groups(rows)
             self.copies = Copies(torch.from_numpy(places), len(self._firsts))
-            next_copy, weights = _chains(next_copy, np.ones(self.count, np.uint8))
-            self.searched = self.searched._replace(next_copy=next_copy, weights=weights)
+            self.searched = self._with_members(np.ones(self.count, np.uint8))
 
     @property
     def firsts(self) -> np.ndarray:
@@ -59,11 +69,21 @@ class Indexed:
             return self.searched
         mask, searched = self._masked
         if mask is not allowed:
-            flags, next_copy = allowed.numpy().ravel().view(np.uint8), self.searched.next_copy
-            next_copy, weights = (next_copy, flags) if self.copies is None else _chains(next_copy, flags)
-            searched = self.searched._replace(next_copy=next_copy, allowed=flags, weights=weights)
+            flags = allowed.numpy().ravel().view(np.uint8)
+            searched = (
+                self.searched._replace(weights=flags) if self.copies is None else self._with_members(flags)
+            )
+            searched = searched._replace(allowed=flags)
             self._masked = allowed, searched
         return searched
+
+    def _with_members(self, allowed: np.ndarray) -> Searched:
+        assert self.copies is not None
+        count, groups = self.count, self.copies.count
+        starts, members = np.empty(count, np.int32), np.empty(count + groups, np.int32)
+        weights, ends = np.zeros(count, np.uint8), np.zeros(groups, np.int32)
+        _list_members(self.copies.group.numpy(), self.firsts, allowed, ends, starts, members, weights)
+        return self.searched._replace(starts=starts, members=members, weights=weights)
 
 
 @inline(types.boolean)
@@ -79,73 +99,74 @@ def is_allowed(searched: Any, row: Value) -> Value:
 def each_copy(
     searched: Any, row: Value, is_wanted: Callable[[Value], Value] | None = None
 ) -> Iterator[Value]:
-    """Loop over the allowed rows that a first copy stands for, in order, until one is not wanted."""
-
-    def after(copy: Value) -> Value:
-        return _or_default(searched.next_copy, copy, -1)
-
-    copy = Variable(
-        choose((_or_default(searched.allowed, row, 1) != 0, lambda: row), (None, lambda: after(row)))
+    """Loop over the allowed rows behind one that `is_allowed`, in order, until one is not wanted."""
+    merged = searched.starts.size > 0
+    place = Variable(
+        choose(
+            (merged, lambda: searched.starts[row].to(torch.int64)), (None, lambda: constant(0, torch.int64))
+        )
     )
+
+    def member(otherwise: Value) -> Value:
+        return choose(
+            (merged, lambda: searched.members[place.value].to(torch.int64)), (None, lambda: otherwise)
+        )
+
+    copy = Variable(member(row))
     with while_(
         lambda: (copy.value >= 0) if is_wanted is None else (copy.value >= 0) & is_wanted(copy.value)
     ):
         yield copy.value
-        copy.value = after(copy.value)
+        place.value = place.value + 1
+        copy.value = member(constant(-1, torch.int64))
 
 
-def _or_default(values: Memory, row: Value, default: int) -> Value:
-    assert values.size is not None
-    return choose(
-        (values.size > 0, lambda: values[row].to(torch.int64)), (None, lambda: constant(default, torch.int64))
-    )
+@inline()
+def prefetch_copies(searched: Any, row: Value) -> None:
+    """Start to bring in the rows that `each_copy` will give."""
+    with when(searched.starts.size > 0):
+        searched.members.prefetch(searched.starts[row])
 
 
 def distinct_queries(queries: Tensor) -> tuple[Tensor, Tensor | None]:
     """The distinct queries and the place of each query among them; the queries and None if few repeat."""
     if not has_many_copies(queries):
         return queries, None
-    firsts, places, _ = _groups(queries)
+    firsts, places = _groups(queries)
     return torch.from_numpy(as_array(queries).take(firsts, 0)).view(queries.dtype), torch.from_numpy(places)
 
 
-def _groups(rows: Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each group's first row, each row's group, and each row's next copy."""
-    count = len(rows)
-    data = as_array(rows).ravel().view(np.uint8)
-    table = np.full(1 << (count + count // 4).bit_length(), -1, np.int32)
-    firsts, places, next_copy = (
-        np.empty(count, np.int64),
-        np.full(count + 1, -1, np.int32),
-        np.empty(count, np.int32),
-    )
-    groups = _group_rows(data, len(data) // count, table, firsts, places, next_copy)
-    return firsts[:groups], places[:count], next_copy
-
-
-def _chains(next_copy: np.ndarray, allowed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`Searched.next_copy` and `weights` for these allowed rows."""
-    count = len(allowed)
-    links, firsts, weights = (
-        np.empty(count, np.int32),
-        np.empty(count + 1, np.int32),
-        np.empty(count + 1, np.uint8),
-    )
-    _link_allowed(next_copy, allowed, links, firsts, weights)
-    return links, weights
+def _groups(rows: Tensor) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's first row, and each row's group."""
+    count, data = len(rows), as_array(rows).ravel().view(np.uint8)
+    table = np.full(1 << (count + count // 4).bit_length(), _UNUSED, np.int32)
+    firsts, places = np.empty(count, np.int64), np.empty(count, np.int32)
+    return firsts[: _group_rows(data, len(data) // count, table, firsts, places)], places
 
 
 @kernel
-def _link_allowed(
-    next_copy: np.ndarray, allowed: np.ndarray, links: np.ndarray, firsts: np.ndarray, weights: np.ndarray
+def _list_members(
+    groups: np.ndarray,
+    firsts: np.ndarray,
+    allowed: np.ndarray,
+    ends: np.ndarray,
+    starts: np.ndarray,
+    members: np.ndarray,
+    weights: np.ndarray,
 ) -> None:
-    """`firsts` gets the first allowed copy from each row on. The spare place at -1 ends every chain."""
-    firsts[-1], weights[-1] = -1, 0
-    for row in range(len(allowed) - 1, -1, -1):
-        following, counts = next_copy[row], allowed[row] != 0
-        links[row] = firsts[following]
-        firsts[row] = row if counts else links[row]
-        weights[row] = min(weights[following] + np.int64(counts), MOST_COPIES)
+    """A counting sort of the allowed rows by group. `ends` are zeros to work in."""
+    for row in range(len(groups)):
+        ends[groups[row]] += allowed[row] != 0
+    start = 0
+    for group in range(len(firsts)):
+        size, ends[group], starts[firsts[group]] = ends[group], start, start
+        weights[firsts[group]] = min(size, MOST_COPIES)
+        start += size + 1
+    for row in range(len(groups)):
+        end = ends[groups[row]]
+        members[end], ends[groups[row]] = row, end + (allowed[row] != 0)
+    for end in ends:
+        members[end] = -1
 
 
 def _over_words(data: Memory, size: Value, rows: list[Value], step: Any) -> Value:
@@ -175,29 +196,33 @@ def _equal(data: Memory, size: Value, row: Value, other: Value) -> Value:
     )
 
 
+@inline()
+def _look_ahead(data: Memory, size: Value, table: Memory, slots: Memory, row: Value) -> None:
+    """Start to bring in what later rows will be compared with."""
+    assert slots.size is not None
+    soon, later = (slots[(row + ahead).minimum(slots.size - 1)] for ahead in (12, 24))
+    table.prefetch(later)
+    first = table[soon].to(torch.int64).minimum(row)
+    data.prefetch(first * size)
+    slots.prefetch(first)
+
+
 @kernel
 def _group_rows(
-    data: np.ndarray,
-    size: int,
-    table: np.ndarray,
-    firsts: np.ndarray,
-    places: np.ndarray,
-    next_copy: np.ndarray,
+    data: np.ndarray, size: int, table: np.ndarray, firsts: np.ndarray, places: np.ndarray
 ) -> int:
     """Group rows of `size` bytes, and return the number of groups. No branch asks whether a row is new."""
-    count, mask, groups = len(next_copy), len(table) - 1, 0
+    count, mask, groups = len(places), len(table) - 1, 0
     for row in range(count):
         mixed = _hash(data, size, row)
-        next_copy[row] = ((mixed ^ (mixed >> 32)) * _MIX >> 32) & mask
-    for row in range(count - 1, -1, -1):  # the open-addressed table holds each value's lowest row so far
-        slot = next_copy[row]
-        while not _equal(data, size, row, max(table[slot], row)):
+        places[row] = ((mixed ^ (mixed >> 32)) * _MIX >> 32) & mask
+    for row in range(count):  # the open-addressed table holds each value's first row
+        slot = places[row]
+        _look_ahead(data, size, table, places, row)
+        while not _equal(data, size, row, min(table[slot], row)):
             slot = (slot + 1) & mask
-        next_copy[row], table[slot] = table[slot], row
-    for row in range(count):
-        new = places[row] < 0
-        places[row] += new * (groups + 1)
-        places[next_copy[row]] = places[row]  # -1 is the spare place at the end
-        firsts[groups] = row
-        groups += new
+        first = table[slot] = min(table[slot], row)
+        places[row], firsts[groups] = groups, row
+        places[row] = places[first]
+        groups += first == row
     return groups

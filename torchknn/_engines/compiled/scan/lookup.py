@@ -6,7 +6,7 @@ import numpy as np
 
 from torchknn._core.metric import Metric
 from torchknn._engines.compiled.answers import Lookups
-from torchknn._engines.compiled.copies import NO_COPIES, Searched
+from torchknn._engines.compiled.copies import Searched
 from torchknn._engines.compiled.lists import NOTHING
 from torchknn._engines.compiled.measure import Rows, Space
 from torchknn._engines.compiled.norm import Norm
@@ -30,14 +30,14 @@ class Scanner:
         self.nearest(point, point, True)  # if numba fails, it does so here
 
     def nearest(self, rows: np.ndarray, queries: np.ndarray, narrow: bool) -> Found:
-        searched = Searched(self._space, Rows.of_array(rows, self._cosine), NO_COPIES)
+        searched = Searched(self._space, Rows.of_array(rows, self._cosine))
         return self._among_first(len(rows), searched, queries, narrow)
 
     def of_store(self, store: np.ndarray) -> Callable[[int, np.ndarray, bool], Found]:
         """`nearest` among the first so many rows of an array that is still being filled."""
         rows, scaled = Rows.of_array(store, False), 0
         rows = rows._replace(cosine=True, scales=np.empty(len(store))) if self._cosine else rows
-        searched = Searched(self._space, rows, NO_COPIES)
+        searched = Searched(self._space, rows)
 
         def nearest(count: int, queries: np.ndarray, narrow: bool) -> Found:
             nonlocal scaled

@@ -18,7 +18,7 @@ from torchknn._core.metric import Kind
 from torchknn._core.ranking import EMPTY_SLOT
 from torchknn._engines.compiled.codegen.jit import aligned, bit_count, inline, kernel, lowest_bit, pinned
 from torchknn._engines.compiled.codegen.simd import Value, Variable, choose, constant, first_lanes, loop
-from torchknn._engines.compiled.copies import Searched
+from torchknn._engines.compiled.copies import Searched, prefetch_copies
 from torchknn._engines.compiled.costs import BETWEEN_PAUSES, TREE_STEP
 from torchknn._engines.compiled.lists import (
     Lists,
@@ -209,6 +209,7 @@ def walk(
                     for place in range(kept):
                         scratch.rows[place] = tree.order[scratch.rows[place]]
                         prefetch(searched.rows, scratch.rows[place])
+                        prefetch_copies(searched, scratch.rows[place])
                     offer_all(searched, scratch.rows, kept, queries, query, lists, 0)
                     settle(lists, 0)
                     limit = min(limit, _limit(norm, reach(searched.space, nth_distance(lists, 0, k))))
