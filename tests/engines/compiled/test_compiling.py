@@ -47,7 +47,7 @@ for _ in range(600):
 print(COMPILER.started)
 """
     assert oracle.run_python(program, NUMBA_CACHE_DIR=str(tmp_path)) == "False\n"
-    torchknn.knn([[0.0]], [[1.0]], 1, engine="scan")
+    oracle.run_python("import torchknn; torchknn.knn([[0.0]], [[1.0]], 1, engine='scan')")
     assert oracle.run_python(program) == "True\n"
 
 
