@@ -5,6 +5,7 @@ import threading
 from types import SimpleNamespace
 
 import numpy as np
+import oracle
 import pytest
 import torch
 from scipy.spatial.distance import cdist
@@ -125,3 +126,24 @@ def test_sparse_rows_outlive_the_memory_of_the_callers_tensor():
         for mine in held.arrays()
         for given in (rows.values(), rows.indices())
     )
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_ctrl_c_while_numba_loads_does_not_break_it():
+    program = """
+import os, signal, sys, time, numpy as np, torchknn
+signal.signal(signal.SIGINT, signal.default_int_handler)
+wanted = ["numba.core.registry"]
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] in wanted:
+        wanted.clear()
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(0.01)
+sys.addaudithook(interrupt)
+rows = np.arange(100.0)[:, None]
+try:
+    torchknn.knn(rows, rows, 1, engine="scan")
+except KeyboardInterrupt:
+    print(torchknn.knn(rows, rows, 1, engine="scan").indices.sum().item())
+"""
+    assert oracle.run_python(program) == "4950\n"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from torchknn._core.metric import Metric
-from torchknn._util.threads import NO_FORK
+from torchknn._util.threads import uninterrupted
 
 
 class Job(NamedTuple):
@@ -77,5 +77,4 @@ class Declaration:
 def load(path: str) -> Any:
     """The class or function at a `Declaration`'s path."""
     module, name = path.split(":")
-    with NO_FORK:
-        return getattr(import_module(f"{__package__}.{module}"), name)
+    return getattr(uninterrupted(import_module, f"{__package__}.{module}"), name)

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 import torch
@@ -31,6 +31,23 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=NO_FORK.acquire, after_in_parent=NO_FORK.release, after_in_child=NO_FORK.release
     )
+
+
+def uninterrupted(work: Callable[..., Made], *arguments: Any) -> Made:
+    """Import or compile out of reach of a fork and of Ctrl-C, after which numba would never work again.
+
+    Ctrl-C reaches the main thread alone. So that thread only waits, and the work goes on without it.
+    """
+
+    def without_forks() -> Made:
+        with NO_FORK:
+            return work(*arguments)
+
+    future = None
+    if threading.current_thread() is threading.main_thread():
+        with suppress(RuntimeError):  # no thread can start
+            future = _pool.submit(without_forks)
+    return without_forks() if future is None else future.result()
 
 
 def parallel_for(task: Task, count: int, step: int) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from inspect import signature
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,7 +18,7 @@ from numba.core import cgutils, types
 from numba.core.caching import CompileResultCacheImpl, FunctionCache, NullCache
 from numba.extending import intrinsic
 
-from torchknn._util.threads import NO_FORK
+from torchknn._util.threads import uninterrupted
 
 from . import simd
 from .simd import Memory, Value
@@ -36,13 +36,7 @@ def kernel(function: Callable[..., Any]) -> Any:
         dispatcher._cache = _Cache(function)
     except RuntimeError:
         dispatcher._cache = _NoCache()
-    compile_for = dispatcher._compile_for_args
-
-    def compile_without_forks(*arguments: Any) -> Any:
-        with NO_FORK:
-            return compile_for(*arguments)
-
-    dispatcher._compile_for_args = compile_without_forks
+    dispatcher._compile_for_args = partial(uninterrupted, dispatcher._compile_for_args)
     return dispatcher
 
 
