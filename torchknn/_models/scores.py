@@ -114,8 +114,9 @@ class AreaUnderCurve:
 
     def __init__(self, classes: int) -> None:
         self._support = np.zeros(classes, np.int64)
-        self._keys: list[np.ndarray] = []  # bits of the class, the probability, and whether it is the truth
-        self._counts: list[np.ndarray] = []
+        # A key has the bits of the class, the probability, and whether it is the truth. Lists of many
+        # small arrays would pin twice their size in the heap.
+        self._keys, self._counts = bytearray(), bytearray()
 
     def add(self, truth: np.ndarray, probabilities: np.ndarray) -> None:
         """Add (queries,) true class codes and their (queries, classes) probabilities."""
@@ -125,12 +126,12 @@ class AreaUnderCurve:
         queries, classes = np.divmod(cells, probabilities.shape[1])
         order = shares[cells].view(np.int32).astype(np.int64)  # positive floats sort as their bits do
         keys, counts = np.unique(classes << 32 | order << 1 | (classes == truth[queries]), return_counts=True)
-        self._keys.append(keys)
-        self._counts.append(counts.astype(np.min_scalar_type(counts.max(initial=0))))
+        self._keys += keys.data
+        self._counts += counts.astype(np.uint32).data
 
     def score(self) -> float:
         """NaN if the rows are all of one class."""
-        keys, counts = np.concatenate(self._keys), np.concatenate(self._counts)
+        keys, counts = np.frombuffer(self._keys, np.int64), np.frombuffer(self._counts, np.uint32)
         levels, level_of = np.unique(keys >> 1, return_inverse=True)
         own = np.bincount(level_of, counts * (keys & 1))
         others = np.bincount(level_of, counts) - own
