@@ -17,7 +17,7 @@ from .part import Task
 from .room import SMALL_RESULT, check_room
 from .searcher import Own, Searcher
 
-NEIGHBOR_BYTES = 16  # a row and a distance
+NEIGHBOR_BYTES = 16  # a row and a float64 distance
 _FIRST_GUESS = 32
 _LARGEST_CHUNK = 1 << 21  # neighbours
 
@@ -40,12 +40,11 @@ def within(
     request: Request,
     options: SearchOptions,
     query_groups: Groups | None = None,
-    *,
-    kept: bool = True,
+    kept_bytes: int = NEIGHBOR_BYTES,
 ) -> Iterator[RaggedLists]:
     """The allowed rows within `request.max_distance` of each query, in at least one chunk of queries.
 
-    If the chunks are to be `kept`, more than would fit in memory are refused.
+    The caller keeps `kept_bytes` of each neighbour, and more than would then fit in memory are refused.
     """
     options.check()
     total, count = searcher.count(queries), searcher.rows.shape[0]
@@ -54,7 +53,7 @@ def within(
         return
     task, mean = Task(request._replace(k=_FIRST_GUESS), options.engine, total), float(count)
     # Off the CPU, the chunks are held twice while they are joined.
-    each = kept * NEIGHBOR_BYTES * (1 if searcher.device.type == "cpu" else 2)
+    each = kept_bytes * (1 if searcher.device.type == "cpu" else 2)
     if (sample := sampled(searcher, queries, request, options, query_groups)) is not None:
         mean = float(sample.counts.mean())
         check_room(mean * total, each, "r", request.max_distance, searcher.device)
@@ -68,7 +67,7 @@ def within(
         lists = searcher.within(
             queries, slice(start, stop), task._replace(to_come=total - start), query_groups
         )
-        held, found = found * NEIGHBOR_BYTES, found + len(lists.rows)
+        held, found = found * kept_bytes, found + len(lists.rows)
         check_room(found, each, "r", request.max_distance, searcher.device, held)
         yield lists
         if options.progress is not None:

@@ -194,7 +194,8 @@ class References(NamedTuple):
     def within(self, question: Question, options: SearchOptions, source: Any = None) -> RadiusNeighbors:
         """All the rows within the question's distance, with gradients as in `nearest`."""
         asked = self.checked(question, "r", source)
-        chunks = within(self.rows.searcher(self.metric), asked.queries, asked.request, options, asked.groups)
+        searcher, each = self.rows.searcher(self.metric), asked.dtype.itemsize + 8
+        chunks = within(searcher, asked.queries, asked.request, options, asked.groups, each)
         distances, positions, offsets = radius_neighbors_from(chunks, asked.dtype, asked.device)
         distances = self._differentiable(distances, positions, offsets, question, asked, source)
         return RadiusNeighbors(distances, self._indices(positions, False, distances.requires_grad), offsets)

@@ -24,7 +24,7 @@ from torchknn._core.ranking import NeighborLists, without_own_row
 from torchknn._engines.interface import Request
 from torchknn._search.chunks import Chunk
 from torchknn._search.options import SearchOptions
-from torchknn._search.radius import within
+from torchknn._search.radius import NEIGHBOR_BYTES, within
 from torchknn._search.references import References
 from torchknn._search.searcher import Own
 
@@ -58,7 +58,8 @@ class Engines:
 
     def within(self, queries: Any, radius: float, engine: str, kept: bool) -> Iterator[RaggedLists]:
         request = Request(1, math.sqrt(radius) if self._squared else radius)
-        found = within(self._searcher, self._asked(queries), request, SearchOptions(engine), kept=kept)
+        options, each = SearchOptions(engine), NEIGHBOR_BYTES if kept else 0
+        found = within(self._searcher, self._asked(queries), request, options, kept_bytes=each)
         return map(self._reported, found)
 
     def _asked(self, queries: Any) -> Tensor | Own:
