@@ -239,16 +239,24 @@ def _lists(searcher: Searcher, asked: Checked) -> Iterator[tuple[Tensor, Tensor]
     padded = k and (r == math.inf or k <= _LONGEST_PADDED)
     if padded or (k and (sample := sampled(*search)) is not None and sample.counts.mean() > k):
         for chunk in searcher.search(*search[1:], merge_repeats=False):
-            filled = chunk.lists.rows != EMPTY_SLOT
-            yield (
-                filled.sum(1),
-                chunk.lists.rows.flatten() if bool(filled.all()) else chunk.lists.rows[filled],
-            )
+            yield _filled(chunk.lists.rows)
         return
     for lists in within(*search):
         if k and bool((lists.counts > k).any()):
             lists = lists.where(entries(lists.counts)[1] < k)
         yield lists.counts, lists.rows
+
+
+def _filled(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The lengths and the entries of lists that may end in empty places."""
+    if rows.is_cpu:  # NumPy picks several times faster
+        array = rows.numpy()
+        if array[:, -1].max() < EMPTY_SLOT:
+            return rows.new_full((len(rows),), rows.shape[1]), torch.from_numpy(array.ravel())
+        flags = array != EMPTY_SLOT
+        return torch.from_numpy(flags.sum(1)), torch.from_numpy(array[flags])
+    filled = rows != EMPTY_SLOT
+    return filled.sum(1), rows[filled]
 
 
 def _edge_index(counts: Tensor, rows: Tensor, flow: str) -> Tensor:
