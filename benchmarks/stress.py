@@ -30,7 +30,6 @@ from . import measuring
 from .stress_cases import CASES, Job
 
 WORKING_MEGABYTES = 256
-LONGEST_WAIT = 1.0
 MOMENTS = 0.02, 0.1, 0.4, 1.2, 3.0
 """When SIGINT comes. Moments and waits are in CPU seconds, which other load on the machine leaves alone."""
 
@@ -148,7 +147,7 @@ def endure(job: Job, cap: bool) -> Outcome:
     except Exception as error:
         return Outcome(allowed, np.nan, waits.longest, [*faults, repr(error)])
     faults += ["wrong answers"] * (not job.is_right(results[0]))
-    faults += [f"deaf before {waits.place}"] * (waits.longest > LONGEST_WAIT)
+    faults += [f"deaf before {waits.place}"] * (waits.longest > job.longest_wait)
     return Outcome(allowed, peak, waits.longest, faults)
 
 

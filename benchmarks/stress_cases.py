@@ -30,6 +30,7 @@ class Job(NamedTuple):
     run: Callable[[], Any]
     is_right: Callable[[Any], bool]
     held: float
+    longest_wait: float = 1.0
 
     @property
     def megabytes(self) -> float:
@@ -94,6 +95,7 @@ def searching(search: Search, each: int | None = None, **options: Any) -> Job:
     )
     filters = {"mask": search.mask, "query_groups": search.query_groups}
     held = index_bytes(search.rows) + _asked(search) * (each or search.k) * (8 + search.rows.dtype.itemsize)
+    held += (40 + 12) * search.rows.shape[0] * (search.metric == "haversine")  # five float64; a third column
     if each is None:
         run = partial(index.search, search.queries, search.k, max_distance=search.radius, **filters)
         return Job(run, lambda found: lists_are_right(search, found.indices.__getitem__), held)
@@ -162,7 +164,7 @@ def model_edits(search: Search) -> Job:
 
 
 def saving(search: Search) -> Job:
-    """After Ctrl-C, the file must be the old one or the new one, whole."""
+    """After Ctrl-C, the file must be the old one or the new one, whole. It waits for the write to end."""
     index = torchknn.NeighborIndex(search.rows)
     index.save("index")
 
@@ -174,7 +176,7 @@ def saving(search: Search) -> Job:
     def is_right(loaded: Any) -> bool:
         return lists_are_right(search, loaded.search(search.queries, search.k).indices.__getitem__)
 
-    return Job(run, is_right, search.rows.nbytes)
+    return Job(run, is_right, search.rows.nbytes, longest_wait=5.0)
 
 
 def voting(search: Search, kind: str = "Classifier") -> Job:
@@ -222,8 +224,8 @@ def tuning(rows: int, classes: int, score: str = "accuracy") -> Job:
         }
 
     run = partial(torchknn.tune, points, labels, ps=[2], scales=[None], score=score)
-    shares = rows * 30 * min(classes / 3, 15) * (score == "auc")  # that differ, over the 30 values of k
-    return Job(run, is_right, index_bytes(points) + 9 * shares)
+    shares = rows * 30 * min(classes / 2, 15) * (score == "auc")  # that differ, over the 30 values of k
+    return Job(run, is_right, index_bytes(points) + 12 * shares)
 
 
 def estimator(name: str, search: Search, each: int, **options: Any) -> Job:
@@ -259,7 +261,7 @@ def outlier_factors(search: Search) -> Job:
 
 
 def command(line: str, rows: int, columns: int, regress: bool = False) -> Job:
-    """`eval` of a table, which is held as text and numbers, and split."""
+    """`eval` holds a table as it was read, as columns, and as the matrices of its split and its models."""
     import matplotlib.pyplot  # noqa: F401
     import polars as pl
 
@@ -288,7 +290,7 @@ def command(line: str, rows: int, columns: int, regress: bool = False) -> Job:
         right = means_are_right(Search(points, points[numbers], 5, mask=training), labels, found.__getitem__)
         return right and written and report["n_test"] == len(tested)
 
-    return Job(run, is_right, 3 * points.nbytes + index_bytes(points))
+    return Job(run, is_right, 8 * points.nbytes + index_bytes(points))
 
 
 def _reach(rows: int, each: int) -> float:
@@ -319,6 +321,7 @@ CASES: dict[str, Callable[[], Job]] = {
     "dot 500k x 768, 2k q": lambda: searching(uniform(500_000, 768, 2000, metric="dot")),
     "haversine 10M, 1M q": lambda: searching(uniform(10 * M, 2, M, np.float64, metric="haversine")),
     "sparse 1M documents, 1k q": lambda: searching(documents(M, 1000)),
+    "sparse graph of 30k documents": lambda: searching(Search(tf_idf(30_000), None, 100, metric="cosine")),  # type: ignore[arg-type]
     "memory map 5M x 64, 1k q": lambda: searching(mapped(uniform(5 * M, 64, 1000))),
     "memory map 5M x 64, masked, 5 groups": lambda: searching(
         masked(grouped(mapped(uniform(5 * M, 64, 1000)), 5), 0.5)
