@@ -11,6 +11,7 @@ import torch
 import torchknn
 from torchknn import NeighborIndex
 from torchknn._engines.choice import COMPILER
+from torchknn._engines.compiled.screen.passes import Pass
 from torchknn._search.searcher import Searcher
 
 METRICS = [*oracle.METRICS, {"metric": "dot"}]
@@ -109,6 +110,37 @@ def test_searches_between_additions_are_seldom_planned(planned, metric, count, c
     for step in 0, 1, 2, 5, 30, 59:
         asked, held = queries[step * batch : (step + 1) * batch], rows[: count + step + 1]
         assert_same(found[step], torchknn.knn(asked, held, 7, engine="direct", **metric))
+
+
+@pytest.mark.parametrize("metric", METRICS, ids=oracle.metric_id)
+@pytest.mark.parametrize("kind", ["normal", "tied"])
+def test_a_screen_answers_a_stream_with_one_pass_for_each_shape(monkeypatch, metric, kind):
+    queries, rows = tied(700, 40, 24) if kind == "tied" else oracle.hard_data(kind, 700, 40, 24)
+    queries[5], queries[9] = 0, queries[9] * 1e9
+    index, passes, make = NeighborIndex(rows, engine="screen", **metric).build(6), [], Pass.__init__
+    monkeypatch.setattr(Pass, "__init__", lambda *arguments: passes.append(1) or make(*arguments))
+    batches = [*queries[:16, None], *queries[16:].astype(np.float64).reshape(4, 2, 40)]
+    found = [index.search(batch, 6) for batch in batches]
+    assert len(passes) < 10 or kind == "tied"
+    for batch, lists in zip(batches, found, strict=True):
+        assert_same(lists, torchknn.knn(batch, rows, 6, engine="direct", **metric))
+
+
+@pytest.mark.parametrize("kind", oracle.HARD)
+def test_a_screen_answers_a_stream_on_hard_rows(kind):
+    queries, rows = oracle.hard_data(kind, 3000, 24, 12)
+    index = NeighborIndex(rows, engine="screen")
+    found = [index.search(query[None], 4) for query in queries]
+    oracle.check(torchknn.Neighbors(*map(torch.cat, zip(*found, strict=True))), queries, rows, 4)
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("f", np.nan), ("f", -np.inf), ("d", np.nan), ("d", -2e300)])
+def test_a_small_knn_finds_a_bad_value_in_any_place(dtype, value):
+    for place in 0, 15, 16, 5000, 9010:
+        rows = np.zeros((9011, 1), dtype)
+        rows[place] = value
+        with pytest.raises(ValueError, match=f"in row {place}, column 0"):
+            torchknn.knn(rows[1:2], rows, 1)
 
 
 def test_a_stream_sees_every_change(engine):

@@ -22,7 +22,7 @@ BFLOAT16 = np.dtype([("bfloat16", np.int16)])
 SMALL = 8192
 """Up to this many values, BLAS sums their squares on one thread, and sooner than NumPy starts a reduction."""
 
-_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 _BLOCK_BYTES = 1 << 20
 _LARGEST_BITS = {
     np.dtype(np.float16): 0x7BFF,
@@ -105,7 +105,7 @@ def checked(source: Source, array: np.ndarray, dtype: np.dtype | None = None) ->
 
 def is_plainly_finite(array: np.ndarray) -> bool:
     """A quick test that passes most small arrays of floats: their squares have a finite sum."""
-    return 0 < array.size <= SMALL and array.dtype in _FLOATS and math.isfinite(np.vdot(array, array))
+    return 0 < array.size <= SMALL and array.dtype in FLOATS and math.isfinite(np.vdot(array, array))
 
 
 def reaches_whole(array: np.ndarray) -> bool:

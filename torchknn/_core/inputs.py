@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Callable
 from functools import cache
 from types import SimpleNamespace
 from typing import Any, cast
@@ -116,8 +117,8 @@ def is_sparse(data: Any) -> bool:
     return type(data).__name__ == "SparseRows" or (scipy is not None and scipy.issparse(data))
 
 
-def plain_array(data: Any) -> np.ndarray | None:
-    """The short way: the memory of a small, contiguous and finite array or CPU tensor of floats.
+def plain_array(data: Any, passes: Callable[[np.ndarray], bool] = is_plainly_finite) -> np.ndarray | None:
+    """The short way: the memory of a contiguous array or CPU tensor that `passes`: a few finite floats.
 
     None for anything else, and for a tensor that autograd follows.
     """
@@ -126,14 +127,16 @@ def plain_array(data: Any) -> np.ndarray | None:
             data = data.numpy()
         except (TypeError, RuntimeError):  # a dtype or layout that NumPy lacks, or a gradient
             return None
-    return data if type(data) is np.ndarray and data.flags.carray and is_plainly_finite(data) else None
+    if type(data) is not np.ndarray or not ((flags := data.flags).c_contiguous and flags.aligned):
+        return None
+    return data if passes(data) else None
 
 
 def _if_small(data: Any, copy: bool) -> Tensor | None:
     if (array := plain_array(data.detach() if type(data) is Tensor and data.requires_grad else data)) is None:
         return None
     try:
-        return torch.from_numpy(array.copy() if copy else array)
+        return _as_tensor(array.copy() if copy else array)
     except ValueError:  # a stride that torch lacks
         return None
 

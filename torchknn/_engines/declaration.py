@@ -28,6 +28,7 @@ class Job(NamedTuple):
     sparse: bool = False
     among_rows: bool = False  # whether the queries are the rows
     calls: int = 1  # roughly, that the queries come in
+    lookups: bool = False  # whether those are small and plain enough for `Engine.lookup`
 
 
 class Cost(NamedTuple):

@@ -48,6 +48,11 @@ class Request(NamedTuple):
     expected: int = 0
     """A hint of how many queries these rows serve in all, so far and to come."""
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has no greatest distance, and wants no ties."""
+        return self.max_distance == math.inf and not self.tie_room
+
 
 @dataclass(frozen=True, eq=False)
 class Copies:
@@ -78,8 +83,8 @@ class Result(NamedTuple):
 Found = tuple[np.ndarray, np.ndarray]
 """The distances and rows of `NeighborLists`, as arrays."""
 
-Lookup = Callable[[np.ndarray, bool], Found]
-"""Answers a few contiguous queries of floats. The flag asks for float32 distances."""
+Lookup = Callable[[np.ndarray, bool], Found | None]
+"""Answers a few contiguous queries of floats, or leaves them to `search`. The flag asks for float32."""
 
 
 class Engine(Protocol):
@@ -97,7 +102,7 @@ class Engine(Protocol):
         """Just the rows whose key is at most that of `max_distance`. Needed if it declares `radius`."""
 
     def lookup(self, request: Request) -> Lookup:
-        """`search`, made ready for one `k` and `allowed`. Needed if it declares `lookups`."""
+        """`search`, made ready for a request that `is_plain`. Needed if it declares `lookups`."""
 
     def try_out(self, queries: Tensor, request: Request, rival: float) -> float:
         """The `Cost.query` that a few of these queries show; it may stop early if that is far above `rival`.

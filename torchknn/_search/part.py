@@ -16,6 +16,7 @@ from torchknn._util.errors import Argument, BadInput, InputError
 from torchknn._util.one_thread import take, true_places
 from torchknn._util.threads import Once
 
+FEW_QUERIES = 16
 _TRIAL_SHARE = 0.125
 _FORECAST_SHARE = 0.03
 _HOPELESS = 8
@@ -100,7 +101,8 @@ class Part:
             if first_row is not None and first_row + queries.shape[0] > self.count:
                 first_row = None
             request = Request(k, request.max_distance, None, None, request.tie_room, first_row, expected)
-            job = self.job(expected, k, among_rows=first_row is not None, calls=calls)
+            lookups = queries.shape[0] <= FEW_QUERIES and request.is_plain
+            job = self.job(expected, k, among_rows=first_row is not None, calls=calls, lookups=lookups)
             chosen = choice.named(task.engine, job) or self._fastest(job, queries, request)
             self.served += queries.shape[0]
             return self, chosen, request

@@ -1,7 +1,6 @@
 """A served index's stream of like searches. Planning one takes longer than the index takes to answer it."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -10,16 +9,16 @@ from torchknn._core.inputs import result_dtype
 from torchknn._core.sparse import stored_like
 from torchknn._engines.compiled.costs import scan_nanoseconds
 from torchknn._engines.compiled.declarations import SCAN
-from torchknn._engines.interface import Found, Lookup, Request
+from torchknn._engines.interface import Found, Request
 from torchknn._util.one_thread import cast
 
 from . import small
 from .options import SearchOptions
+from .part import FEW_QUERIES
 from .plan import Plan
 
 MOST_QUERIES, LONGEST_REMEMBERED = 128, 4096
-_FEW = 16
-_BETWEEN_PLANS = 5e6
+_BETWEEN_PLANS = 1e7
 """Nanoseconds of scanning. Planning again after less would be a noticeable share of the time."""
 
 
@@ -40,12 +39,8 @@ class Recent:
         store: np.ndarray | None,
     ) -> None:
         self.request, self.options, self.plans, self.count, self.store = request, options, plans, count, store
-        self.total, self._part, self._least, self._most = (
-            total,
-            plans[0].part,
-            total // _FEW,
-            max(_FEW, total),
-        )
+        self.total, self._part = total, plans[0].part
+        self._least, self._most = total // FEW_QUERIES, max(FEW_QUERIES, total)
         served, scanning = self._part.served, scan_nanoseconds(1, count, self._part.columns)
         self._until = served + max(served // 8, _BETWEEN_PLANS // scanning)
         self._route: _Route | None = None
@@ -60,15 +55,14 @@ class Recent:
 
     def nearest(self, queries: np.ndarray, count: int) -> Found | None:
         """The lists of checked floats among the first `count` rows; None if they must be planned."""
-        route = self._route or self.prepare()
+        route = (self._route or self.prepare()) if self.serves(len(queries)) else None
         if route is None or queries.shape[1] != route.columns or count > route.most_rows:
             return None
-        return route.nearest(queries, count) if self.serves(len(queries)) else None
+        return route.nearest(queries, count)
 
     def prepare(self) -> "_Route | None":
-        """Make `nearest` ready, if the request has no limit and wants no ties."""
-        if self.request.max_distance == math.inf and not self.request.tie_room:
-            self._route = _Route(self)
+        """Make `nearest` ready, if the request is plain."""
+        self._route = _Route(self) if self.request.is_plain else None
         return self._route
 
 
@@ -92,34 +86,40 @@ class _Route:
         self._lookups = [_lookup(plan) for plan in plans]
 
     def nearest(self, queries: np.ndarray, count: int) -> Found:
-        lookups, first, single = self._lookups, self._first, queries.itemsize == 4
+        lookups, added, single = self._lookups, count - self._first, queries.itemsize == 4
         if not self._metric.takes_any(single):
             self._metric.check(torch.from_numpy(queries))
+        narrow = single and self._narrow
         if not lookups:
-            return self._scan(count, queries, single and self._narrow)
-        if count == first and len(lookups) == 1:
-            return lookups[0](queries, single and self._narrow)
+            return self._scan(count, queries, narrow)
+        main = lookups[0](queries, narrow)
+        if len(lookups) == 1 and not added:
+            return main
+        later = [lookup(queries, narrow) for lookup in lookups[1:]]
+        if added:
+            distances, rows = self._scan(added, queries, narrow)
+            later.append((distances, rows[:, :added] + self._first))
+        if not any(np.count_nonzero(distances[:, 0] <= main[0][:, -1]) for distances, _ in later):
+            return main
         # The best of several parts are the best among the rows that those found.
-        found = [lookup(queries, False)[1] for lookup in lookups]
-        if count > first:
-            found.append(self._scan(count - first, queries, False)[1][:, : count - first] + first)
-        rows = np.concatenate(found, None)
-        rows = np.unique(rows) if len(queries) > 1 else np.sort(rows)
         assert self._store is not None
-        distances, places = self._scanner.nearest(self._store.take(rows, 0), queries, single and self._narrow)
+        rows = np.unique(np.concatenate([main[1], *(rows for _, rows in later)], None))
+        distances, places = self._scanner.nearest(self._store.take(rows, 0), queries, narrow)
         return distances, rows.take(places)
 
 
-def _lookup(plan: Plan) -> Lookup:
+def _lookup(plan: Plan) -> Callable[[np.ndarray, bool], Found]:
+    """The engine's own lookup, as far as it has one that answers; else its search."""
     part = plan.part
-    if plan.engine.lookups and isinstance(part.numbers, int) and not (part.numbers or part.metric.embeds):
-        return part.call(plan.engine, "lookup", plan.request)
+    unchanged = isinstance(part.numbers, int) and not (part.numbers or part.metric.embeds)
+    own = part.call(plan.engine, "lookup", plan.request) if plan.engine.lookups and unchanged else None
 
-    def by_search(queries: np.ndarray, narrow: bool) -> Found:
-        _, distances, rows = plan.search(
-            part.metric.embed(stored_like(torch.from_numpy(queries), part.rows))
-        ).lists
+    def nearest(queries: np.ndarray, narrow: bool) -> Found:
+        if own is not None and (found := own(queries, narrow)) is not None:
+            return found
+        points = part.metric.embed(stored_like(torch.from_numpy(queries), part.rows))
+        _, distances, rows = plan.search(points).lists
         distances = cast(distances, torch.float32) if narrow else distances
         return distances.contiguous().numpy(), rows.contiguous().numpy()
 
-    return by_search
+    return nearest

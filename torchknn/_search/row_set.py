@@ -113,10 +113,9 @@ class RowSet:
 
     def nearest_again(self, queries: np.ndarray, k: int, options: tuple[Any, ...]) -> Found | None:
         """The lists of a few checked queries, if the last search of these rows asked the same."""
-        recent = (
-            None if self._searcher is None or (self.borrowed and self._has_moved()) else self._searcher.recent
-        )
-        if recent is None or k != recent.request.k or options != recent.options or k > len(self):
+        if (searcher := self._searcher) is None or (self.borrowed and self._has_moved()):
+            return None
+        if (recent := searcher.recent.get(k)) is None or options != recent.options or k > len(self):
             return None
         return recent.nearest(queries, self._rows.count) if recent.request.allowed is self.live else None
 

@@ -36,6 +36,7 @@ TIE_ROOM = 8
 """The `Request.tie_room` to start with."""
 
 _LONG_RUN = 100_000
+_KEPT_PLANS = 4
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ class Searcher:
                 rows = scaling.rows(rows)
         metric.check(rows)
         self._rows = held if scaling is None else Growing(rows)
-        self.recent: Recent | None = None
+        self.recent: dict[int, Recent] = {}  # by k; replaced whole
         self._parts: tuple[Part, ...] = ()
         self._groupings = Once[Part, Grouping]()
 
@@ -85,7 +86,7 @@ class Searcher:
                 more = self._prepared(more)
                 grown._rows = self._rows.extended(more) if self.scaling else whole
         grown.groups, grown._groupings = groups, Once()
-        grown.recent = self.recent if grown._rows.shares_store(self._rows) else None
+        grown.recent = self.recent if grown._rows.shares_store(self._rows) else {}
         for part in self._parts[: max(1, len(self._parts) - 1)]:
             if part in self._groupings:
                 grown._groupings.get(part, self._grouping)
@@ -154,10 +155,10 @@ class Searcher:
 
     def again(self, queries: Tensor | Own, request: Request, options: SearchOptions) -> Chunk | None:
         """The one chunk of a few queries, if the last such search asked the same and its one plan holds."""
-        recent = self.recent
+        recent = self.recent.get(request.k) if type(request.k) is int else None
         if recent is None or isinstance(queries, Own) or request.allowed is not recent.request.allowed:
             return None
-        same = type(request.k) is int and request == recent.request and options == recent.options
+        same = request == recent.request and options == recent.options
         whole = len(recent.plans) == 1 and recent.count == self._rows.count
         if not (same and whole and recent.serves(queries.shape[0])):
             return None
@@ -178,7 +179,7 @@ class Searcher:
         count = self.rows.shape[0]
         if not count:
             return
-        self.recent = None
+        self.recent = {}
         if len(self._parts) > 1 and not isinstance(self.rows, Stacked):
             self._parts = ()
         request, options = Request(min(k, count), allowed=allowed), SearchOptions(engine)
@@ -194,8 +195,8 @@ class Searcher:
         if self.groups is None:  # a lone query may suit another engine
             point = take_rows(self.rows, some[:1])
             next(self.search(point, request, options))
-            if self.recent is not None:
-                self.recent.prepare()
+            if (recent := self.recent.get(request.k)) is not None:
+                recent.prepare()
 
     def _remember(self, chunk: Chunk, request: Request, options: SearchOptions) -> None:
         """Keep the plans of a few queries, if they gave whole lists, for the next such search."""
@@ -212,7 +213,8 @@ class Searcher:
             and request.k <= LONGEST_REMEMBERED
         ):
             store, total = None if self.metric.embeds else self._rows.array, chunk.lists.keys.shape[0]
-            self.recent = Recent(request._replace(k=plans[0].request.k), options, plans, total, count, store)
+            k, kept = plans[0].request.k, dict(list(self.recent.items())[1 - _KEPT_PLANS :])
+            self.recent = kept | {k: Recent(request._replace(k=k), options, plans, total, count, store)}
 
     def _are_the_rows(self, queries: Tensor | Own) -> bool:
         if isinstance(queries, Own):

@@ -3,8 +3,10 @@
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 
+from torchknn._core.arrays import FLOATS
 from torchknn._core.inputs import plain_array
 from torchknn._core.metric import Metric
 from torchknn._engines.choice import COMPILER
@@ -44,19 +46,22 @@ def small_knn(queries: Any, references: Any, k: Any, p: Any, name: Any) -> Neigh
     plain = type(k) is int and type(p) in (float, int) and type(name) is str
     if not (plain and COMPILER.started and not COMPILER.broken):
         return None
-    if (rows := plain_array(references)) is None or rows.ndim != 2:
-        return None
-    if (points := plain_array(queries)) is None or points.shape[1:] != rows.shape[1:]:
+    rows, points = plain_array(references, _is_table), plain_array(queries, _is_table)
+    if rows is None or points is None or points.shape[1] != rows.shape[1]:
         return None
     (count, columns), narrow = rows.shape, rows.itemsize == points.itemsize == 4
     metric, scan, most = _planned(name, p, columns, k, len(points))
-    if scan is None or not k <= count <= most:
+    if scan is None or not (k <= count <= most and scan.passes(rows) and scan.passes(points)):
         return None
     if not metric.takes_any(narrow):
         metric.check(torch.from_numpy(rows))
         metric.check(torch.from_numpy(points))
     distances, indices = scan.nearest(rows, points, narrow)
     return Neighbors(torch.from_numpy(distances), torch.from_numpy(indices))
+
+
+def _is_table(array: np.ndarray) -> bool:
+    return array.ndim == 2 and array.dtype in FLOATS and array.size > 0
 
 
 @lru_cache(maxsize=256)

@@ -102,11 +102,16 @@ class Lookups:
 
     def finish(self, arrays: tuple[Any, Lists], results: Results, narrow: bool) -> Found:
         self._spare.append(arrays)
-        if not narrow:
-            return results.distances, results.rows
-        distances = np.empty(results.rows.shape, _SINGLE)
-        _narrow(results.distances, distances)
-        return distances, results.rows
+        return as_found(results.distances, results.rows, narrow)
+
+
+def as_found(distances: np.ndarray, rows: np.ndarray, narrow: bool) -> Found:
+    """The lists, with float32 distances if they are to be `narrow`."""
+    if not narrow:
+        return distances, rows
+    single = np.empty(rows.shape, _SINGLE)
+    _narrow(distances, single)
+    return single, rows
 
 
 @pinned

@@ -18,7 +18,7 @@ _CACHED_VALUES = 1 << 22
 
 def reading_nanoseconds(queries: float, rows: float, columns: int) -> float:
     """The scan's reading of one row for a block of queries. A lone query needs no panels made."""
-    return 1.5 + columns * (0.03 if queries < 2 and rows * columns <= _CACHED_VALUES else 0.13)
+    return 0.8 + 0.025 * columns if queries < 2 and rows * columns <= _CACHED_VALUES else 1.5 + 0.13 * columns
 
 
 def scan_nanoseconds(queries: int, rows: int, columns: int) -> float:

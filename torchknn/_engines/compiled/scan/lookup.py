@@ -1,11 +1,17 @@
 """The scan for a job of microseconds: arrays in, arrays out, and nothing to build or to share out."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
+import torch
+from numba import types
 
+from torchknn._core.arrays import LARGEST
 from torchknn._core.metric import Metric
 from torchknn._engines.compiled.answers import Lookups
+from torchknn._engines.compiled.codegen.jit import inline, kernel, pinned
+from torchknn._engines.compiled.codegen.simd import Memory, Value, Variable, choose, constant, loop
 from torchknn._engines.compiled.copies import Searched
 from torchknn._engines.compiled.lists import NOTHING
 from torchknn._engines.compiled.measure import Rows, Space
@@ -14,6 +20,8 @@ from torchknn._engines.interface import Found
 
 from .engine import working_arrays
 from .sweep import Seen, sweep
+
+_BYTE = np.dtype(np.uint8)
 
 
 class Scanner:
@@ -27,11 +35,16 @@ class Scanner:
         self._lookups = Lookups(metric, k, lambda *settings: working_arrays(self._norm, *settings)[:2])
         self._cosine = metric.unit_length
         point = np.ones((1, columns), np.float32)
-        self.nearest(point, point, True)  # if numba fails, it does so here
+        self.nearest(point, point, self.passes(point))  # if numba fails, it does so here
 
     def nearest(self, rows: np.ndarray, queries: np.ndarray, narrow: bool) -> Found:
         searched = Searched(self._space, Rows.of_array(rows, self._cosine))
         return self._among_first(len(rows), searched, queries, narrow)
+
+    @staticmethod
+    def passes(values: np.ndarray) -> bool:
+        """Whether contiguous floats are all within `LARGEST`, at the speed of the cache."""
+        return _passes(values.ravel().view(_BYTE), values.itemsize)
 
     def of_store(self, store: np.ndarray) -> Callable[[int, np.ndarray, bool], Found]:
         """`nearest` among the first so many rows of an array that is still being filled."""
@@ -57,3 +70,29 @@ class Scanner:
                 self._norm, rows, seen, points, start, total, position, scratch, lists, results
             )
         return lookups.finish(*work, narrow)
+
+
+@pinned
+@kernel
+def _passes(data: np.ndarray, itemsize: int) -> bool:
+    return _within(data, itemsize)
+
+
+@inline(types.boolean)
+def _within(data: Memory, itemsize: Value) -> Value:
+    def of(dtype: torch.dtype, largest: float) -> Value:
+        assert data.size is not None
+        values, count, lanes = (
+            data.view(dtype),
+            data.size >> int(math.log2(dtype.itemsize)),
+            64 // dtype.itemsize,
+        )
+        whole, wrong = count & -lanes, Variable(constant(0, torch.bool, lanes))
+        with loop(0, whole, lanes) as place:
+            wrong.value = wrong.value | ~(values.load(place, lanes).abs() <= largest)
+        return (wrong.value | ~(values.load(whole, lanes, count - whole).abs() <= largest)).bitmask() == 0
+
+    single = float(np.finfo(np.float32).max)
+    return choose(
+        (itemsize == 4, lambda: of(torch.float32, single)), (None, lambda: of(torch.float64, LARGEST))
+    )

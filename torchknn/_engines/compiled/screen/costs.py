@@ -3,7 +3,7 @@
 from torchknn._core.metric import Metric
 from torchknn._engines.compiled.costs import insert_nanoseconds, measure_nanoseconds
 
-CALL_NANOSECONDS = 1e5
+CALL_NANOSECONDS, LOOKUP_NANOSECONDS = 1e5, 1.5e4
 AXES = 191
 """The principal axes of a projection. With the length of the rest, they fill three panels."""
 

@@ -6,6 +6,7 @@ from torchknn._engines.declaration import Cost, Declaration, Job
 
 from .costs import (
     CALL_NANOSECONDS,
+    LOOKUP_NANOSECONDS,
     byte_pair_nanoseconds,
     coding_nanoseconds,
     survivor_nanoseconds,
@@ -22,9 +23,8 @@ def _cost(job: Job) -> Cost:
         sweeping = min(sweeping, sweeping / 2 + symmetric_nanoseconds(job.k, job.columns))
     surviving = survivor_nanoseconds(job.metric, job.rows, job.columns, job.k)
     coding = coding_nanoseconds(job.columns)
-    return Cost(
-        1.5e5 + job.columns * 1500 + job.rows * coding, coding + sweeping + surviving, CALL_NANOSECONDS
-    )
+    call = LOOKUP_NANOSECONDS + 3 * sweeping if job.lookups else CALL_NANOSECONDS  # a band is seldom full
+    return Cost(1.5e5 + job.columns * 1500 + job.rows * coding, coding + sweeping + surviving, call)
 
 
 SCREEN = Declaration(
@@ -35,6 +35,7 @@ SCREEN = Declaration(
     masks=True,
     ties=True,
     radius=True,
+    lookups=True,
     compiled=True,
     distinct="compiled.copies:distinct_queries",
     device_type="cpu",

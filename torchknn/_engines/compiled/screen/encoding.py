@@ -44,12 +44,15 @@ def _encode_all(coding: Coding, points: Rows, which: np.ndarray, codes: Codes) -
 def _encode_some(
     coding: Coding, points: Rows, which: np.ndarray, codes: Codes, start: int, stop: int
 ) -> None:
-    scratch = aligned(BAND * (coding.width + coding.coded + 1) + coding.coded, np.float32, zeroed=True)
-    _encode(coding, points, which, codes, start, stop, scratch)
+    encode(coding, points, which, codes, start, stop, encoding_scratch(coding))
+
+
+def encoding_scratch(coding: Coding) -> np.ndarray:
+    return aligned(BAND * (coding.width + coding.coded + 1) + coding.coded, np.float32, zeroed=True)
 
 
 @kernel
-def _encode(
+def encode(
     coding: Coding, rows: Rows, which: np.ndarray, codes: Codes, start: int, stop: int, scratch: np.ndarray
 ) -> None:
     """`scratch` holds a band of framed points, their projections, one code, and the band's units."""

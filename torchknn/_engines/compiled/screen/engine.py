@@ -15,11 +15,14 @@ from torchknn._core.metric import Metric
 from torchknn._core.ragged import RaggedLists
 from torchknn._engines.compiled.answers import Nearest, Within
 from torchknn._engines.compiled.copies import Indexed
-from torchknn._engines.interface import Request, Result
+from torchknn._engines.compiled.costs import BETWEEN_PAUSES, WORTH_A_THREAD
+from torchknn._engines.interface import Found, Lookup, Request, Result
 from torchknn._util.threads import Once
 
 from . import ladder, symmetric
 from .costs import coding_nanoseconds, repays_projection
+from .lookup import Rerun
+from .panels import BAND
 from .passes import SWEPT_AT_ONCE, Answers, Pass
 from .presence import Presence
 from .state import GUESSED_WRONG, PROVED, Scratch, Screen, Visits
@@ -36,6 +39,7 @@ class ScreenEngine:
         self._screens = Once[ladder.Rung, Screen | None]()
         self._credit = dict.fromkeys(self.rungs, len(firsts) * coding_nanoseconds(4 * rows.shape[1]))
         self._mask = Presence(self.order)
+        self._guesses = len(firsts) > 0.8 * len(rows)  # copies fill the best places in bunches
 
     def search(self, queries: Tensor, request: Request) -> Result:
         answers = Nearest(self.index, request, len(queries))
@@ -47,24 +51,39 @@ class ScreenEngine:
         self.answer(queries, np.arange(len(queries)), request, answers)
         return answers.finish()
 
+    def lookup(self, request: Request) -> Lookup:
+        step, spare = next(self._ladder(request.expected)), list[Rerun]()
+        sweep = len(self.order) * step[0].nanoseconds(self.rows.shape[1])
+        most = max(BAND, WORTH_A_THREAD * 2 / sweep) if sweep * BAND < BETWEEN_PAUSES / 10 else 0
+
+        def make_pass(queries: Tensor) -> Pass:
+            return self._pass(*step, queries, Nearest(self.index, request, len(queries)), request.k)
+
+        def nearest(queries: np.ndarray, narrow: bool) -> Found | None:
+            if len(queries) > most:
+                return None
+            try:
+                rerun = spare.pop()
+            except IndexError:
+                rerun = Rerun(queries, make_pass, self._guesses)
+            rerun = rerun if rerun.fits(queries) else Rerun(queries, make_pass, self._guesses)
+            found = rerun.nearest(queries, narrow)
+            spare.append(rerun)
+            return found
+
+        return nearest
+
     def answer(self, queries: Tensor, numbers: np.ndarray, request: Request, answers: Answers) -> None:
         """Fill in the answers of the queries `numbers`."""
-        count, columns = len(self.order), self.rows.shape[1]
-        rungs = self._worthwhile(max(len(numbers), request.expected))
-        for rung, above in zip(rungs, [*rungs[1:], None], strict=True):
-            if (screen := self._screens.get(rung, self._build)) is None:
-                continue
-            extra, credit = math.inf, 0.0
-            if above is not None:
-                extra = count * (above.nanoseconds(columns) - rung.nanoseconds(columns))
-                credit = 0.0 if above in self._screens else self._credit[above]
-            screen = screen._replace(present=self._mask.under(answers.searched))
-            work = Pass(self.index, screen, rung, queries, answers, request.k, extra, credit)
+        count = len(self.order)
+        for rung, above, screen in self._ladder(max(len(numbers), request.expected)):
+            credit = 0.0 if above is None or above in self._screens else self._credit[above]
+            work = self._pass(rung, above, screen, queries, answers, request.k, credit)
             among_rows = request.first_row == 0 and len(numbers) == count == len(self.rows)
             if among_rows and request.allowed is None and symmetric.pays(work, self.rows[0].nbytes):
                 symmetric.sweep_once(work)
-            else:  # copies fill the best places in bunches, which makes guesses fail
-                _sweep_all(work, numbers, guessing=count > 0.8 * len(self.rows) and answers.k > 0)
+            else:
+                _sweep_all(work, numbers, guessing=self._guesses and answers.k > 0)
             if work.outcomes.any():
                 _sweep_all(work, np.flatnonzero(work.outcomes == GUESSED_WRONG), guessing=False)
             if above is not None:
@@ -73,6 +92,30 @@ class ScreenEngine:
             if not len(numbers):
                 return
             answers.discard(numbers)
+
+    def _ladder(self, queries: int) -> Iterator[tuple[ladder.Rung, ladder.Rung | None, Screen]]:
+        """Each rung for so many queries, the one above it, and its screen, built as it is reached."""
+        rungs = self._worthwhile(queries)
+        for rung, above in zip(rungs, [*rungs[1:], None], strict=True):
+            if (screen := self._screens.get(rung, self._build)) is not None:
+                yield rung, above, screen
+
+    def _pass(
+        self,
+        rung: ladder.Rung,
+        above: ladder.Rung | None,
+        screen: Screen,
+        queries: Tensor,
+        answers: Answers,
+        k: int,
+        credit: float = 0.0,
+    ) -> Pass:
+        count, columns = len(self.order), self.rows.shape[1]
+        extra = (
+            math.inf if above is None else count * (above.nanoseconds(columns) - rung.nanoseconds(columns))
+        )
+        screen = screen._replace(present=self._mask.under(answers.searched))
+        return Pass(self.index, screen, rung, queries, answers, k, extra, credit)
 
     def _worthwhile(self, queries: int) -> list[ladder.Rung]:
         """The ladder, without a projection that so few queries would not repay."""
@@ -90,9 +133,7 @@ def _sweep_all(work: Pass, numbers: np.ndarray, guessing: bool) -> None:
 
     def search_block(some: np.ndarray) -> Iterator[None]:
         (block, lists), size = work.block(some, work.encode(some), guessing), len(some)
-        ranges, slots = np.array([[0, len(work.screen.order), 0, size]]), np.arange(size, dtype=np.int32)
-        visits = Visits(ranges, slots, starting=(0, size), ending=(0, size))
-        return work.run(block, lists, visits, Scratch.of(size))
+        return work.run(block, lists, Visits.through_all(len(work.screen.order), size), Scratch.of(size))
 
     work.share(numbers, search_block, SWEPT_AT_ONCE)
 

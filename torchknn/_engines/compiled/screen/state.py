@@ -83,6 +83,12 @@ class Visits(NamedTuple):
     mirrored: bool = False
     """Whether slots are positions, and the rows of a visit meet its queries in turn, if they differ."""
 
+    @staticmethod
+    def through_all(positions: int, queries: int) -> "Visits":
+        """One visit, in which new queries sweep every position and end."""
+        ranges, slots = np.array([[0, positions, 0, queries]]), np.arange(queries, dtype=np.int32)
+        return Visits(ranges, slots, starting=(0, queries), ending=(0, queries))
+
 
 class Budget(NamedTuple):
     """When a query gives up, in measured pairs: beyond `usual + extra * sqrt(share seen)`, it is in excess.
