@@ -137,4 +137,7 @@ _writers: WeakKeyDictionary[object, dict[int, threading.Lock]] = WeakKeyDictiona
 
 def writing(owner: object) -> threading.Lock:
     """The lock that lets one thread at a time change `owner`, kept apart so that `owner` can be pickled."""
-    return _writers.setdefault(owner, {}).setdefault(os.getpid(), threading.Lock())
+    try:
+        return _writers[owner][os.getpid()]
+    except KeyError:
+        return _writers.setdefault(owner, {}).setdefault(os.getpid(), threading.Lock())

@@ -140,9 +140,11 @@ def bound_chunk(
             by_kind(partial(_sweep, first, column, columns, members, scratch))
 
     def along_rows() -> None:
-        by_kind(
-            lambda kind: by_reader(partial(_each_pair, kind, rows, count, norm.columns, members, scratch))
-        )
+        def of_kind(kind: Kind) -> None:
+            pairs = partial(_each_pair, kind, rows, count, norm.columns, members, scratch)
+            choose((plain, lambda: pairs(as_stored, 4)), (None, lambda: pairs(converted, 1)))
+
+        by_kind(of_kind)
 
     # A panel takes about as long to make as six queries take without one, besides adding up their lanes.
     choose((members * (norm.columns + 64) <= norm.columns * 6 + 32, along_rows), (None, across_rows))
@@ -159,26 +161,48 @@ def _each_pair(
     members: Value,
     scratch: Any,
     row_reader: Callable[[Value], Read],
+    together: int,
 ) -> None:
-    """Bound one pair at a time, with a column in each lane."""
+    """Bound a query and so many rows `together` at a time, with a column in each lane."""
     epsilon = scratch.epsilon.to(torch.float32)
     whole, size = columns & -_STEP, rows.columns * rows.itemsize
-    with loop(0, count) as place, loop(0, members) as member:
-        ahead = scratch.rows[place] * size + _AHEAD
-        read, point = row_reader(scratch.rows[place]), scratch.points + member * scratch.width
-        total = Variable(constant(0, torch.float32, _STEP))
+    with loop(0, count, together) as place, loop(0, members) as member:
+        numbers = [scratch.rows[(place + offset).minimum(count - 1)] for offset in range(together)]
+        readers, point = [row_reader(row) for row in numbers], scratch.points + member * scratch.width
+        totals = [Variable(constant(0, torch.float32, _STEP)) for _ in numbers]
 
         def add(column: Value, lanes: Value | None) -> None:
-            rows.data.prefetch(ahead + column * rows.itemsize)
-            rows.data.prefetch(ahead + column * rows.itemsize + 64)
-            values = read(column, _STEP, lanes)
-            total.value = _step(kind, total.value, values, point.load(column, _STEP), epsilon)
+            ahead = (numbers[-1] * size + _AHEAD) + column * rows.itemsize * together
+            for line in range(2 * together):
+                rows.data.prefetch(ahead + 64 * line)
+            for read, total in zip(readers, totals, strict=True):
+                values = read(column, _STEP, lanes)
+                total.value = _step(kind, total.value, values, point.load(column, _STEP), epsilon)
 
         with loop(0, whole, _STEP) as column:
             add(column, None)
         with when(whole < columns):
             add(whole, columns - whole)
-        scratch.bounds[member * scratch.stride + place] = _finished(kind, total.value.fold(_joining(kind)))
+        folded = _fold_each([total.value for total in totals], _joining(kind))
+        scratch.bounds[member * scratch.stride + place] = _finished(kind, folded)
+
+
+def _fold_each(vectors: list[Value], combine: Callable[[Value, Value], Value]) -> Value:
+    """A lane for each vector, with its `fold`. They share the shuffles."""
+    width = vectors[0].lanes
+
+    def halved(first: Value, second: Value | None = None) -> Value:
+        lanes = first.lanes * (1 if second is None else 2)
+        low = [lane for lane in range(lanes) if lane % width < width // 2]
+        return combine(first.pick(low, second), first.pick([lane + width // 2 for lane in low], second))
+
+    while width > 1:
+        if len(vectors) > 1 and vectors[0].lanes <= TILE:
+            vectors = [halved(*pair) for pair in zip(vectors[::2], vectors[1::2], strict=True)]
+        else:
+            vectors = [halved(vector) for vector in vectors]
+        width //= 2
+    return vectors[0]
 
 
 def _stage(
