@@ -1,6 +1,6 @@
 """A tensor that grows at its end in amortised linear time."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -9,6 +9,10 @@ from torch import Tensor
 from torchknn._util.one_thread import take, to_numpy
 
 from .inputs import result_dtype
+
+Edited = TypeVar("Edited")
+
+_LEAST_ROOM = 32
 
 
 class Stacked:
@@ -48,8 +52,9 @@ class Growing:
     So a reader needs no lock, and a failure half way through a larger change spoils nothing.
     """
 
-    def __init__(self, values: Any, store: Tensor | None = None) -> None:
-        self._values, self._store, self.count = values, store, len(values)
+    def __init__(self, values: Any, store: Tensor | None = None, count: int | None = None) -> None:
+        """With a `count` the values may be None: they are cut from the store when they are needed."""
+        self._values, self._store, self.count = values, store, values.shape[0] if count is None else count
         self._room = [] if store is None else [store]  # the first `extended` takes it; any other must copy
         self._array: np.ndarray | None = None
 
@@ -65,10 +70,10 @@ class Growing:
 
     @property
     def array(self) -> np.ndarray | None:
-        """The whole store, if it is one table of floats in the CPU's memory."""
+        """The whole store, if NumPy can hold it."""
         if self._array is None and isinstance(self._values, Tensor):
             whole = self._values if self._store is None else self._store
-            if whole.is_cpu and whole.dtype in (torch.float32, torch.float64) and whole.ndim == 2:
+            if whole.is_cpu and whole.dtype != torch.bfloat16 and not whole.requires_grad:
                 self._array = whole.numpy()
         return self._array
 
@@ -90,24 +95,13 @@ class Growing:
     def appended(self, more: np.ndarray) -> "Growing | None":
         """`extended`, if these rows are just like the store's, and it has room for them."""
         array, count = self.array, self.count + len(more)
-        if (
-            array is None
-            or count > len(array)
-            or more.dtype != array.dtype
-            or more.shape[1:] != array.shape[1:]
-        ):
+        if array is None or more.dtype != array.dtype or more.shape[1:] != array.shape[1:]:
             return None
-        if (store := self._take_room()) is None:
+        if count > len(array) or (store := self._take_room()) is None:
             return None
         array[self.count : count] = more
-        grown = object.__new__(Growing)
-        grown._values, grown._store, grown.count, grown._room, grown._array = (
-            None,
-            store,
-            count,
-            [store],
-            array,
-        )
+        grown = Growing(None, store, count)
+        grown._array = array
         return grown
 
     def shares_store(self, other: "Growing") -> bool:
@@ -115,6 +109,9 @@ class Growing:
 
     def extended(self, more: Tensor, *, apart: bool = False) -> "Growing":
         """These rows and then `more`, in a dtype that holds both. With `apart`, these are never copied."""
+        array = Growing(more).array if self._room else None
+        if array is not None and (grown := self.appended(array)) is not None:
+            return grown
         values = self.values
         if not isinstance(more, Tensor):  # sparse rows keep their own stores
             return Growing((values if len(values) else more[:0]).extended(more))
@@ -129,7 +126,9 @@ class Growing:
         dtype = _holding(values, more) if old else more.dtype
         with torch.inference_mode(False):  # an inference tensor could not be written to later
             if store is None or new > len(store) or dtype != store.dtype:
-                store = more.new_empty((max(new, old * 3 // 2), *more.shape[1:]), dtype=dtype)
+                store = more.new_empty(
+                    (max(new, old * 3 // 2 + _LEAST_ROOM * (old > 0)), *more.shape[1:]), dtype=dtype
+                )
                 if old:  # with none, they may have been sparse
                     store[:old] = values
             store.data[old:new] = more  # .data: graphs that saved the earlier rows stay valid
@@ -151,3 +150,10 @@ def take_rows(rows: Tensor, which: Tensor | slice) -> Tensor:
 
 def _holding(first: Tensor, second: Tensor) -> torch.dtype:
     return first.dtype if first.dtype == second.dtype else result_dtype(first, second)
+
+
+def shallow_copy(original: Edited) -> Edited:
+    """`copy.copy` of a plain object, which is the start of each edit, in a fifth of the time."""
+    twin = object.__new__(type(original))
+    twin.__dict__ = original.__dict__.copy()
+    return twin

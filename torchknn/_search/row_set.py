@@ -1,6 +1,5 @@
 """`RowSet`: the rows that an index or a model holds, with their ids and whatever else is known of each."""
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchknn._core.growing import Growing, Stacked, take_rows
+from torchknn._core.growing import Growing, Stacked, shallow_copy, take_rows
 from torchknn._core.metric import Metric
 from torchknn._core.scaling import Scaling
 from torchknn._core.sparse import stored_like, to_saved
@@ -67,11 +66,6 @@ class RowSet:
         self._lent = rows if borrowed and isinstance(rows, Tensor) and rows.is_cpu else None
         self._address = 0 if self._lent is None else rows.data_ptr()
 
-    def __copy__(self) -> "RowSet":
-        twin = object.__new__(RowSet)
-        twin.__dict__ = self.__dict__.copy()
-        return twin
-
     def __len__(self) -> int:
         """The rows that have not been removed."""
         return self._rows.count - self._removed
@@ -124,22 +118,23 @@ class RowSet:
         plain = self._ids is None and not self._fields and self.scaling is None
         if not (plain and self.next_id == self._rows.count) or (more := self._rows.appended(rows)) is None:
             return None
-        grown = self.__copy__()
+        grown = shallow_copy(self)
         grown._rows, grown.next_id = more, more.count
         return grown
 
     def extended(self, rows: Tensor, fields: Mapping[str, Tensor] | None = None, ids: Any = None) -> "RowSet":
         """This set followed by rows that have the same fields. The scaling and the engines are kept."""
-        count, first = rows.shape[0], self.rows.shape[0]
+        count, first = rows.shape[0], self._rows.count
         if ids is None and self.next_id + count > 2**63:
             raise InputError(Argument("ids"), f" must be given, as none is left above {self.next_id - 1}")
         new_ids = np.arange(count) + (self.next_id if count else 0) if ids is None else as_ids(ids, count)
-        if ids is not None and (taken := self.positions(new_ids) >= 0).any():
+        fresh = ids is None or not count or new_ids.min() >= self.next_id
+        if not fresh and (taken := self.positions(new_ids) >= 0).any():
             raise InputError(Argument("ids"), f" has {new_ids[taken.argmax()]}, which is already in use")
         if not count:
             return self
         rows = stored_like(rows, self.rows) if first else rows  # the first rows say whether all are sparse
-        grown, rows = copy.copy(self), move(rows, self.device)
+        grown, rows = shallow_copy(self), move(rows, self.device)
         grown.borrowed = self.borrowed and first > 0
         with room_for(rows, self.device):
             grown._rows = self._rows.extended(rows, apart=self.borrowed)
@@ -163,7 +158,7 @@ class RowSet:
         positions = self.positions(wanted)
         if (unknown := positions < 0).any():
             raise InputError(Argument("ids"), f" has {wanted[unknown.argmax()]}, which no row has")
-        smaller, (mask, recent) = copy.copy(self), self._hidden
+        smaller, (mask, recent) = shallow_copy(self), self._hidden
         if len(recent) + len(positions) > _RECENT_REMOVALS:
             smaller._hidden = self._live_but(positions), frozenset()
         else:
@@ -189,7 +184,7 @@ class RowSet:
 
     def replaced(self, **changes: Any) -> "RowSet":
         """This set with another `scaling`, or with fields added or replaced: a value for each position."""
-        changed = copy.copy(self)
+        changed = shallow_copy(self)
         if "scaling" in changes or "groups" in changes:
             changed.scaling, changed._searcher = changes.pop("scaling", self.scaling), None
         changed._fields = self._fields | {name: Growing(new.to(self.device)) for name, new in changes.items()}

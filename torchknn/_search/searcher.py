@@ -1,6 +1,5 @@
 """The one search: checked rows, queries and a request in; a stream of chunks of neighbours out."""
 
-import copy
 import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchknn._core import ragged
-from torchknn._core.growing import Growing, Stacked, take_rows
+from torchknn._core.growing import Growing, Stacked, shallow_copy, take_rows
 from torchknn._core.inputs import readable
 from torchknn._core.metric import Metric
 from torchknn._core.ragged import RaggedLists
@@ -79,7 +78,7 @@ class Searcher:
 
     def extended(self, more: Tensor | None, whole: Growing, groups: Groups | None = None) -> "Searcher":
         """These engines, for the `whole` of these rows and `more`: None if those need no check or scale."""
-        grown = copy.copy(self)
+        grown = shallow_copy(self)
         grown.held = grown._rows = whole
         if more is not None:
             with room_for(more, self.device), torch.inference_mode(False):
@@ -212,7 +211,8 @@ class Searcher:
             and options.progress is None
             and request.k <= LONGEST_REMEMBERED
         ):
-            store, total = None if self.metric.embeds else self._rows.array, chunk.lists.keys.shape[0]
+            floats = self.rows.dtype in (torch.float32, torch.float64) and not self.metric.embeds
+            store, total = self._rows.array if floats else None, chunk.lists.keys.shape[0]
             k, kept = plans[0].request.k, dict(list(self.recent.items())[1 - _KEPT_PLANS :])
             self.recent = kept | {k: Recent(request._replace(k=k), options, plans, total, count, store)}
 
