@@ -23,13 +23,21 @@ def cases() -> Iterator[Case]:
             too_large = kind in ("float64 huge", "every scale")
             for metric in [*oracle.METRICS, *[{"metric": "dot"}] * (not too_large)]:
                 yield f"{kind}, {columns} columns", queries, rows, metric
+    for columns in (3, 37):
+        for metric in oracle.METRICS:
+            yield f"ties and copies, {columns} columns", *oracle.tied_data(500, columns, 7), metric
     yield "among the rows", None, oracle.hard_data("normal", 6000, 6, 0)[1], {}
     yield "among wide rows", None, oracle.hard_data("normal", 9000, 200, 0)[1], {}
 
 
 def answer(case: Case, engine: str) -> list[bytes]:
     _, queries, rows, metric = case
-    return [part.numpy().tobytes() for part in torchknn.knn(queries, rows, 5, **metric, engine=engine)]
+    found = list(torchknn.knn(queries, rows, 5, **metric, engine=engine))
+    if queries is not None:  # the short ways, which a lone query takes
+        index = torchknn.NeighborIndex(rows, **metric, engine=engine)
+        found += [part for query in queries[:3, None] for part in index.search(query, 5)]
+        found += torchknn.knn(queries, rows, 5, **metric)
+    return [part.numpy().tobytes() for part in found]
 
 
 def check(recorded: list[tuple[Case, list[bytes]]]) -> None:

@@ -59,3 +59,21 @@ def test_every_engine_gives_the_same_bits(engine, seed):
     job = random_job(seed)
     for found, expected in zip(answers(*job, **engine), answers(*job, engine="scan"), strict=True):
         assert torch.equal(found, expected)
+
+
+@pytest.mark.parametrize("name", ["auto", "scan", "tree", "screen"])
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_stream_of_small_calls_gives_the_same_bits(name, seed):
+    rows, queries, metric, _, k = random_job(seed)
+    random, held = np.random.default_rng(seed), max(k + 1, len(rows) - 40)
+    queries, index = (
+        rows if queries is None else queries,
+        torchknn.NeighborIndex(rows[:held], **metric, engine=name),
+    )
+    for _ in range(12):
+        if random.random() < 0.5:
+            index.add(rows[held : (held := held + random.integers(8))])
+        asked = queries[random.integers(len(queries), size=random.choice([1, 1, 1, 3]))]
+        expected = torchknn.knn(asked, rows[:held], k, **metric, engine="scan")
+        for found in index.search(asked, k), torchknn.knn(asked, rows[:held], k, **metric):
+            assert all(map(torch.equal, found, expected))
