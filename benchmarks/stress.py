@@ -27,7 +27,8 @@ from scipy.sparse import csr_matrix
 import torchknn
 
 from . import measuring
-from .stress_cases import CASES, Job
+from .stress_cases import CASES
+from .stress_jobs import Job
 
 WORKING_MEGABYTES = 256
 MOMENTS = 0.02, 0.1, 0.4, 1.2, 3.0
