@@ -191,6 +191,13 @@ def test_a_space_or_comma_in_every_row_is_no_separator(tmp_path, cell, separator
     assert (schema.feature_names, schema.classes) == (["price", "load"], ["a", "b", "c"])
 
 
+@pytest.mark.parametrize("mark", "\t|")
+def test_units_stay_in_their_cells_without_a_header(tmp_path, mark):
+    rows = "".join(f"{row % 7}.5 kg{mark}{row % 5}.5 cm{mark}{'abc'[row % 3]}\n" for row in range(40))
+    examples = read(tmp_path, rows)
+    assert examples.schema.classes == ["a", "b", "c"] and len(examples.schema.feature_names) == 2
+
+
 @pytest.mark.parametrize("form", ["({})", "{}-"])
 def test_accountants_negatives_are_not_taken_for_text(tmp_path, form):
     data = write(tmp_path, column(["7.5", *map(form.format, ["1.5", "2.5", "3.5", "4.5"])], ","))

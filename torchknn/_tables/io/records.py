@@ -9,6 +9,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from .numerals import is_number, is_numeral
+from .units import split_unit
 
 WHITESPACE = " "
 _SEPARATORS = ("\t", ";", ",", "|", WHITESPACE)  # in order of preference
@@ -81,7 +82,8 @@ def _fit(lines: list[str], separator: str) -> float:
     if width <= 1:
         return 0
     cells = [cell for record in records[-20:] for cell in record.cells[:50] if cell]
-    numbers = sum(map(is_numeral, cells)) / max(len(cells), 1)
+    bare = [split_unit(cell)[0] for cell in cells] if separator in "\t|" else cells
+    numbers = sum(map(is_numeral, bare)) / max(len(cells), 1)
     # Spaces also occur inside cells, where they leave the true separator in the pieces.
     joined = separator == WHITESPACE and sum(
         not is_number(cell) and ("," in cell or ";" in cell) for cell in cells
