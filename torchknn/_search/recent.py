@@ -1,6 +1,7 @@
 """A served index's stream of like searches. Planning one takes longer than the index takes to answer it."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -70,41 +71,44 @@ class _Route:
     """The plans as lookups. The last rows are scanned where they lie, if that is quick, however many come."""
 
     def __init__(self, recent: Recent) -> None:
-        plans, store, request, part = list(recent.plans), recent.store, recent.request, recent.plans[0].part
-        self._metric, self.columns, self._store = part.metric, part.columns, store
+        plans, request, part = list(recent.plans), recent.request, recent.plans[0].part
+        self._metric, self.columns, self._k, self._store = part.metric, part.columns, request.k, recent.store
         self._narrow = all(result_dtype(plan.part.rows) == torch.float32 for plan in plans)
         self._first, self.most_rows = recent.count, recent.count if len(plans) == 1 else 0.0
         free = recent.options.engine in ("auto", SCAN.name) and any(plan.engine.compiled for plan in plans)
-        fits = store is not None and request.allowed is None and request.k <= small.LONGEST_LIST
-        scanner = small.scanner(part.metric, part.columns, request.k) if free and fits else None
-        if scanner is not None and store is not None:
+        if free and self._store is not None and request.allowed is None and request.k <= small.LONGEST_LIST:
             most = small.most_rows(part.metric, part.columns, request.k, recent.total)
             if plans[-1].engine is SCAN and plans[-1].part.count <= most:
                 self._first -= plans.pop().part.count
-            self._scanner, self._scan = scanner, scanner.of_store(store[self._first :])
             self.most_rows = self._first + max(most, 0)
         self._lookups = [_lookup(plan) for plan in plans]
+        self._scanning: tuple[Any, Callable[[int, np.ndarray, bool], Found]] | None = None
 
-    def nearest(self, queries: np.ndarray, count: int) -> Found:
+    def nearest(self, queries: np.ndarray, count: int) -> Found | None:
         lookups, added, single = self._lookups, count - self._first, queries.itemsize == 4
         if not self._metric.takes_any(single):
             self._metric.check(torch.from_numpy(queries))
         narrow = single and self._narrow
-        if not lookups:
-            return self._scan(count, queries, narrow)
-        main = lookups[0](queries, narrow)
         if len(lookups) == 1 and not added:
-            return main
+            return lookups[0](queries, narrow)
+        assert self._store is not None
+        if self._scanning is None:  # only now, as it may have to be compiled
+            if (scanner := small.scanner(self._metric, self.columns, self._k)) is None:
+                return None
+            self._scanning = scanner, scanner.of_store(self._store[self._first :])
+        scanner, scan = self._scanning
+        if not lookups:
+            return scan(count, queries, narrow)
+        main = lookups[0](queries, narrow)
         later = [lookup(queries, narrow) for lookup in lookups[1:]]
         if added:
-            distances, rows = self._scan(added, queries, narrow)
+            distances, rows = scan(added, queries, narrow)
             later.append((distances, rows[:, :added] + self._first))
         if not any(np.count_nonzero(distances[:, 0] <= main[0][:, -1]) for distances, _ in later):
             return main
         # The best of several parts are the best among the rows that those found.
-        assert self._store is not None
         rows = np.unique(np.concatenate([main[1], *(rows for _, rows in later)], None))
-        distances, places = self._scanner.nearest(self._store.take(rows, 0), queries, narrow)
+        distances, places = scanner.nearest(self._store.take(rows, 0), queries, narrow)
         return distances, rows.take(places)
 
 
