@@ -12,7 +12,8 @@ from .registry import ENGINES
 _PAIRS_WORTH_COMPILING = 950_000  # a million, as a `Job` rounds its sizes down
 _COLUMNS_OF_A_PAIR, _PAIRS_OF_A_PLACE = 256, 8
 """Very wide rows, and long lists, count as more pairs."""
-_NANOSECONDS_WORTH_LOADING, _NANOSECONDS_WORTH_COMPILING = 1e8, 1e9
+_NANOSECONDS_WORTH_LOADING, _NANOSECONDS_WORTH_COMPILING = 2e8, 1e9
+_SEARCHES_OF_A_LOOP = 128
 
 
 class Offer(NamedTuple):
@@ -60,8 +61,8 @@ class Compiler:
     """
 
     def __init__(self) -> None:
-        self.started = self.broken = False
-        self._spent_without = 0.0
+        self.started = self.broken = self._looked = False
+        self._spent_without, self._searches = 0.0, 0
 
     def serves(self, job: Job) -> bool:
         if self.started or self.broken:
@@ -71,12 +72,14 @@ class Compiler:
 
     def note(self, offer: Offer, queries: int) -> None:
         """Take account of a search on the CPU."""
-        before = self._spent_without
         self._spent_without += offer.cost.build + offer.cost.call + offer.cost.query * queries
+        self._searches += 1
         self.started |= offer.engine.compiled or self._spent_without > _NANOSECONDS_WORTH_COMPILING
-        if not (self.started or self.broken) and before <= _NANOSECONDS_WORTH_LOADING < self._spent_without:
+        in_a_loop = self._searches > _SEARCHES_OF_A_LOOP or self._spent_without > _NANOSECONDS_WORTH_LOADING
+        if in_a_loop and not (self.started or self.broken or self._looked):
+            self._looked = True
             try:
-                self.started = load("compiled.scan.sweep:is_compiled")()
+                self.started |= load("compiled.scan.sweep:is_compiled")()
             except Exception as error:
                 self.give_up(error)
 

@@ -42,7 +42,7 @@ def test_a_loop_of_small_jobs_loads_the_scan_early_but_does_not_compile_it(tmp_p
 import torch, torchknn
 from torchknn._engines.choice import COMPILER
 index = torchknn.NeighborIndex(torch.randn(150, 4))
-for _ in range(600):
+for _ in range(200):
     index.search(torch.randn(1, 4), 5)
 print(COMPILER.started)
 """
