@@ -195,6 +195,30 @@ def test_groups_of_copies_too_many_for_a_table_are_counted_alike(monkeypatch):
     assert torch.equal(model(QUERIES), expected[0]) and torch.equal(model.predict_proba(), expected[1])
 
 
+@pytest.mark.parametrize("name", ["direct", "tree"])
+@pytest.mark.parametrize(
+    "targets",
+    [
+        TARGETS,
+        TARGETS[:, 0] * 1e-30,
+        (TARGETS[:, 0] * 3).astype(np.int8),
+        TARGETS.astype("f") * (PRIORS[:, None] > 0),
+    ],
+    ids=["two", "tiny", "whole", "some zeros"],
+)
+def test_a_plain_table_of_targets_gives_the_bits_of_a_tally(monkeypatch, name, targets):
+    def answers():
+        model = KNNRegressor(7, weights="distance", engine=name).fit(ROWS[:380], targets[:380])
+        first = model(QUERIES)
+        model.partial_fit(ROWS[380:], targets[380:] * 40.0**7)  # which needs another place
+        return [first, model(QUERIES), model.predict()], model._inquiry(None).voters.tallier._places
+
+    plain, places = answers()
+    monkeypatch.setattr(tied_rows, "_MOST_PLAIN_TARGETS", 0)
+    tallied, none = answers()
+    assert places and none is None and all(map(torch.equal, plain, tallied))
+
+
 def test_a_million_tied_rows_take_bounded_memory():
     rows, queries = np.zeros((1_000_000, 1), np.uint8), np.arange(5000.0)[:, None]
     model = KNNClassifier(5, engine="tree").fit(rows, np.arange(1_000_000) % 4 == 0)

@@ -4,6 +4,7 @@ A real number is cut into limbs of 32 bits at fixed places, so limbs from any ro
 added, and taken back, exactly. Only the finished sum is rounded.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ class Tally(NamedTuple):
     """A table of sums, with a row for each owner. Entry i adds `amounts[i]` to the row `owners[i]`.
 
     In a table of `width` columns, the slot `place * width + column` counts in units of `2**(32 * place)`.
-    With no `owners` and `slots`, `amounts` is the whole table, in units of 1.
+    With no `owners` and `slots`, `amounts` is a plain table.
     """
 
     amounts: Tensor
@@ -69,11 +70,26 @@ def limbs(values: Tensor, factors: Tensor | None = None) -> tuple[Tensor, Tensor
         fractions, carried = torch.frexp(fractions * other_fractions)
         exponents = exponents + other_exponents + carried
     top = (exponents.long() - 1) // LIMB_BITS
-    rest, amounts = times_power_of_two(fractions, exponents - top * LIMB_BITS), []
-    for _ in range(LIMBS):
-        amounts.append(rest.trunc())
-        rest = (rest - amounts[-1]) * 2.0**LIMB_BITS
+    amounts = cut(times_power_of_two(fractions, exponents - top * LIMB_BITS), LIMBS)
     return torch.stack(amounts, -1).long(), top[..., None] - torch.arange(LIMBS, device=top.device)
+
+
+def cut(values: Tensor, count: int) -> list[Tensor]:
+    """The whole parts of float64 values, and then the further limbs, `count` in all."""
+    amounts = [values.trunc()]
+    while len(amounts) < count:
+        values = (values - amounts[-1]).mul_(2.0**LIMB_BITS)
+        amounts.append(values.trunc())
+    return amounts
+
+
+def places_of(values: Tensor) -> range:
+    """The places of the `limbs` of all the values that are not 0, lowest first."""
+    sizes = values.double().abs()
+    largest = sizes.max()
+    ends = torch.stack([sizes.where(sizes > 0, largest).min(), largest]).tolist()
+    low, high = ((math.frexp(end)[1] - 1) // LIMB_BITS for end in ends)
+    return range(low - LIMBS + 1, high + 1)
 
 
 def rounded_sums(cells: Tensor, terms: Tensor, places: Tensor, size: int) -> Tensor:
@@ -96,17 +112,19 @@ def counted(owners: Tensor, columns: Tensor, shape: tuple[int, int]) -> Tensor:
     return cells.new_zeros(size).index_add_(0, cells, torch.ones_like(cells)).view(shape)
 
 
-def added_rows(table: Tensor, rows: Tensor, owners: Tensor, count: int) -> Tensor:
-    """For each of `count` owners, the sum of its `rows` of a narrow table of counts."""
-    if not table.is_cpu:
-        return table.new_zeros((count, table.shape[1])).index_add_(0, owners, table[rows])
-    width = table.shape[1]
-    if width > 4:  # for fewer, a column at a time is quicker
+def added(amounts: Tensor, owners: Tensor, count: int) -> Tensor:
+    """For each of `count` owners, the int64 sums of its rows of a narrow table. They must be under 2^53."""
+    width = amounts.shape[1]
+    if not amounts.is_cpu:
+        return owners.new_zeros((count, width), dtype=torch.int64).index_add_(0, owners, amounts.long())
+    if width > 8:  # for fewer, a column at a time is quicker
         cells = (owners.numpy()[:, None] * width + np.arange(width)).ravel()
-        sums = np.bincount(cells, table.numpy().take(rows.numpy(), 0).ravel(), count * width)
+        sums = np.bincount(cells, amounts.numpy().ravel(), count * width)
         return torch.from_numpy(sums.astype(np.int64).reshape(count, width))
-    columns = [np.bincount(owners.numpy(), each, count) for each in table.numpy().take(rows.numpy(), 0).T]
-    return torch.from_numpy(np.stack(columns, 1).astype(np.int64))
+    sums = np.empty((count, width), np.int64)
+    for column, each in enumerate(amounts.numpy().T):
+        sums[:, column] = np.bincount(owners.numpy(), each, count)
+    return torch.from_numpy(sums)
 
 
 def times_power_of_two(values: Tensor, exponents: Tensor) -> Tensor:

@@ -126,8 +126,9 @@ class Poll:
         """The weighted mean of the targets, (lists,) or (lists, targets); NaN where nobody votes."""
         values = (self.targets[:, None] if self.targets.ndim == 2 else self.targets.transpose(1, 2)).double()
         weights, tied = self._weights(weighting)
-        if weights is None:
+        if uniform := weights is None:
             weights = torch.ones_like(values[:, 0]) if self._silent is None else (~self._silent).double()
+        assert weights is not None
         largest = weights.detach().amax(1, True)
         if tied is not None:
             with_tie = unit_of(torch.cat([largest, tied[:, :1] / self._scale], 1))
@@ -135,7 +136,8 @@ class Poll:
         largest = largest if self.empty is None else largest.masked_fill(self.empty[:, :1], 1.0)
         weights = weights / largest
         total = ordered_sum(self._in_order(values * weights[:, None]))
-        whole = ordered_sum(self._in_order(weights[:, None].clone()))
+        # Equal powers of two add up exactly, in any order.
+        whole = weights.sum(1, True) if uniform else ordered_sum(self._in_order(weights[:, None].clone()))
         if tied is not None:
             unit = unit_of(self._scale.double())
             scale, share = self._scale / unit, tied[:, :1] / largest / unit
@@ -235,7 +237,9 @@ class Poll:
             return terms
         if terms.requires_grad or not terms.is_cpu:
             return torch.where(self._alike.any(1)[:, None, None], terms.sort(-1).values, terms)
-        values, tied = terms.numpy(), self._alike.numpy().any(1)
+        alike, values = self._alike.numpy(), terms.numpy()
+        tied = np.zeros(len(alike), bool)
+        tied[np.flatnonzero(alike) // max(1, alike.shape[1])] = True  # `any` is slow along a short axis
         values[tied] = np.sort(values[tied])
         return terms
 

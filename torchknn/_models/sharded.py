@@ -126,6 +126,7 @@ class _ShardedSet(TrainingSet):
     def _new_voters(self, classes: int | None, metric: Metric, **options: Any) -> Voters:
         voters = _ShardedVoters(self.targets, classes, metric, **options)
         voters.shards, voters.short = self._shards, any(self.ranks.share(voters.short))
+        voters.tallier.sharded = True
         return voters
 
 

@@ -2,20 +2,24 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 
+from torchknn._core.growing import take_rows
 from torchknn._core.ragged import entries
 from torchknn._core.tally import (
     LIMB_BITS,
     LIMBS,
     Tally,
-    added_rows,
+    added,
     counted,
+    cut,
     limbs,
+    places_of,
     rounded_sums,
     times_power_of_two,
 )
@@ -27,7 +31,9 @@ from torchknn._util.one_thread import take
 MOST_ENTRIES = 1 << 18
 """Lists whose tally would be larger are taken in halves."""
 
-_FEW_CLASSES = 64
+_FEW_CLASSES, _FEW_PLACES = 64, 6
+_MOST_PLAIN_TARGETS = 1 << 19
+"""Their limbs then add up exactly in float64, and take under 100 MB."""
 _MOST_TABLE_CELLS = 1 << 22
 _SMALL_GROUP = 8
 
@@ -53,7 +59,8 @@ class Tallier:
     """Tallies rows that have these `targets` (class codes, if there are `classes`) and sample `weights`.
 
     A tally has a column for each class, or for the weight and each weighted target; the last counts the
-    rows. That of a few classes with no weights is a plain table of counts.
+    rows. Without weights it is a plain table: of the counts of a few classes; or, if the targets' bits lie in
+    a few places, of the count and then their limbs, highest first. Shards would not agree on those places.
     """
 
     def __init__(
@@ -62,24 +69,36 @@ class Tallier:
         self.targets, self.classes, self.weights, self.allowed = targets, classes, weights, allowed
         self.outputs = 0 if classes is not None else targets.shape[1:].numel()
         self.width = (1 + self.outputs if classes is None else classes) + 1
-        self.plain = classes is not None and classes <= _FEW_CLASSES and weights is None
+        self.sharded = False
         self._step = max(1, MOST_ENTRIES // (1 + LIMBS * (1 + self.outputs)))
         self._tables = WeakKeyDictionary[Copies, Tensor]()
         self._groups = WeakKeyDictionary[Copies, _Groups]()
+
+    @cached_property
+    def _places(self) -> range | None:
+        """Those of a regression's plain table."""
+        if self.sharded or self.weights is not None or not 0 < self.targets.numel() <= _MOST_PLAIN_TARGETS:
+            return None
+        places = places_of(self.targets)
+        return places if len(places) <= _FEW_PLACES and abs(places.start) < 20 and self.outputs <= 8 else None
 
     def inherit(self, earlier: "Tallier") -> None:
         """Keep what is known of groups of copies, if these are the `earlier` rows and then some more."""
         alike = self.classes == earlier.classes and (self.weights is None) == (earlier.weights is None)
         if alike and self.allowed is None and earlier.allowed is None:
-            self._tables, self._groups = earlier._tables, earlier._groups
+            self._groups = earlier._groups
+            if self.classes is not None or (len(earlier._tables) and self._places == earlier._places):
+                self._tables = earlier._tables
 
     def tallies(self, batches: Iterable[TiedRows], lists: int, *, bounded: bool = True) -> list[Tally]:
         """Tallies that add up to that of these rows, if there are any. If `bounded`, may raise `TooLarge`."""
         parts: list[Tally] = []
         most = MOST_ENTRIES if bounded and lists > 1 else math.inf
         for tied in batches:
-            if self.plain:
-                parts = [Tally.summed([*parts, self._counted(tied, lists)])]
+            if self.weights is None and (
+                self._places if self.classes is None else self.classes <= _FEW_CLASSES
+            ):
+                parts = [Tally.summed([*parts, self._plain(tied, lists)])]
                 continue
             for amounts, pairs, slots in self._entries(tied, most):
                 assert pairs is not None
@@ -92,7 +111,11 @@ class Tallier:
         """What a summed tally says, in float64. If `bounded`, may raise `TooLarge`."""
         amounts, owners, slots = tally
         if owners is None or slots is None:
-            return Tie(amounts.sum(1, keepdim=True), amounts, tally)
+            return (
+                self._plain_means(tally)
+                if self.classes is None
+                else Tie(amounts.sum(1, True), amounts, tally)
+            )
         places, columns, width = slots // self.width, slots % self.width, self.width - 1
         counts = columns == width
         rows = amounts.new_zeros(lists).index_add_(0, owners, amounts * counts)[:, None]
@@ -134,23 +157,45 @@ class Tallier:
         terms = times_power_of_two(amounts.double(), exponents)
         return Drift(lists, terms[:0], pairs, cells, terms), torch.cat(rows)
 
-    def _counted(self, tied: TiedRows, lists: int) -> Tally:
-        assert self.classes is not None
+    def _plain(self, tied: TiedRows, lists: int) -> Tally:
         if tied.copies is None:
-            counts = counted(tied.queries, take(self.targets, tied.rows), (lists, self.classes))
-            return Tally(counts if tied.sign == 1 else -counts)
-        if max(tied.copies.count, len(tied.rows)) * self.classes > _MOST_TABLE_CELLS:
+            table = self._table(tied.rows, tied.queries, lists)
+            return Tally(table if tied.sign == 1 else -table)
+        if (
+            self.classes is not None
+            and max(tied.copies.count, len(tied.rows)) * self.classes > _MOST_TABLE_CELLS
+        ):
             counts = tied.rows.new_zeros(lists * self.width)
             for amounts, pairs, slots in self._entries(tied, math.inf):
                 assert pairs is not None and slots is not None
                 counts.index_add_(0, take(tied.queries, pairs) * self.width + slots, amounts)
             return Tally(counts.view(lists, self.width)[:, :-1])
-        table = self._tables.get(tied.copies)
-        if table is None:
+        if (by_group := self._tables.get(tied.copies)) is None:
             groups, rows = self._members(tied)
-            table = counted(groups, self.targets[rows], (tied.copies.count, self.classes))
-            self._tables[tied.copies] = table
-        return Tally(added_rows(table, tied.rows, tied.queries, lists))
+            by_group = self._tables[tied.copies] = self._table(rows, groups, tied.copies.count)
+        return Tally(added(take(by_group, tied.rows), tied.queries, lists))
+
+    def _table(self, rows: Tensor | slice, owners: Tensor, count: int) -> Tensor:
+        """The plain table of what these rows bring to each of `count` owners."""
+        targets = take_rows(self.targets, rows)
+        if self.classes is not None:
+            return counted(owners, targets, (count, self.classes))
+        assert self._places is not None
+        values = targets.double().view(-1, self.outputs).T * 2.0 ** (-LIMB_BITS * self._places[-1])
+        return added(
+            torch.cat([torch.ones_like(values[:1]), *cut(values, len(self._places))]).T, owners, count
+        )
+
+    def _plain_means(self, tally: Tally) -> Tie:
+        """A regression's `tie`, with the bits of `rounded_sums`: the lowest place comes first."""
+        assert self._places is not None
+        rows, *parts = tally.amounts.double().split([1] + [self.outputs] * len(self._places), 1)
+        sums = sum(
+            part * 2.0 ** (LIMB_BITS * place) for place, part in zip(self._places, parts[::-1], strict=True)
+        )
+        weights, exponents = torch.frexp(rows)
+        sums = torch.cat([weights, sums * (weights / rows.clamp(min=1))], 1)
+        return Tie(tally.amounts[:, :1], sums, tally, None, exponents)
 
     def _entries(self, tied: TiedRows, most: float) -> Iterator[Tally]:
         """What the tied rows bring, a bounded number at a time. An entry's owner is its pair in `tied`."""
