@@ -169,6 +169,54 @@ def test_a_stream_sees_every_change(engine):
     check()
 
 
+@pytest.mark.parametrize("gone", [[3], range(1, 2000, 5)], ids=["one", "a fifth"])
+@pytest.mark.parametrize("count", [2000, 40_000])
+def test_additions_after_a_removal_are_seldom_planned(planned, gone, count):
+    queries, rows = oracle.hard_data("normal", count + 30, 3, 30)
+    rows[count::2] = queries[::2] + 1e-3
+    index, found = NeighborIndex(rows[:count]).remove(gone).build(4), []
+    planned.clear()
+    for step in range(30):
+        found.append(index.add(rows[count + step][None]).search(queries[step][None], np.int64(4)))
+    assert len(planned) < 4
+    for step in range(30):
+        visible = ~np.isin(np.arange(len(rows)), gone) & (np.arange(len(rows)) <= count + step)
+        oracle.check_lists(found[step], oracle.ranked(queries[step][None], rows, visible), 4)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.filterwarnings("error")
+def test_read_only_queries_and_odd_strides_are_taken(metric):
+    rows = np.random.default_rng(0).random((500, 8))
+    index = NeighborIndex(rows, metric=metric).remove([9])
+    for query in [np.frombuffer(rows[0].tobytes())[None], rows[:1][::-1]] * 2:
+        assert torchknn.knn(query, rows, 1, metric=metric).indices.item() == 0
+        assert index.search(query, 1).indices.item() == 0
+
+
+def test_a_refused_export_leaves_the_index_whole():
+    point = torch.ones(1, 3)
+    index = NeighborIndex(torch.zeros(50, 3)).add(point * 3).add(point * 2).remove([0])
+
+    class Searching(torch.nn.Module):
+        def forward(self, queries):
+            return index.search(queries, 2).distances
+
+    with pytest.raises(TypeError, match=r"under torch\.export"):
+        torch.export.export(Searching(), (point,), strict=False)
+    assert index.search(point * 3, 2).indices.tolist() == [[50, 51]]
+
+
+def test_a_stream_goes_on_if_numba_fails(monkeypatch):
+    queries, rows = oracle.hard_data("normal", 30_000, 3, 1)
+    index = NeighborIndex(rows).build(4)
+    monkeypatch.setattr("torchknn._engines.compiled.tree.engine.walk", None)
+    for _ in range(3):
+        oracle.check_lists(index.search(queries, 4), oracle.ranked(queries, rows), 4)
+    assert COMPILER.broken
+    COMPILER.broken = False
+
+
 def test_a_wider_row_widens_the_results():
     index = NeighborIndex(np.zeros((20, 2), np.float32))
     query = np.ones((1, 2), np.float32)

@@ -72,9 +72,7 @@ class Growing:
     def array(self) -> np.ndarray | None:
         """The whole store, if NumPy can hold it."""
         if self._array is None and isinstance(self._values, Tensor):
-            whole = self._values if self._store is None else self._store
-            if whole.is_cpu and whole.dtype != torch.bfloat16 and not whole.requires_grad:
-                self._array = whole.numpy()
+            self._array = _as_array(self._values if self._store is None else self._store)
         return self._array
 
     def trimmed(self) -> Tensor:
@@ -109,7 +107,7 @@ class Growing:
 
     def extended(self, more: Tensor, *, apart: bool = False) -> "Growing":
         """These rows and then `more`, in a dtype that holds both. With `apart`, these are never copied."""
-        array = Growing(more).array if self._room else None
+        array = _as_array(more) if self._room else None
         if array is not None and (grown := self.appended(array)) is not None:
             return grown
         values = self.values
@@ -146,6 +144,11 @@ def take_rows(rows: Tensor, which: Tensor | slice) -> Tensor:
     if isinstance(which, slice):
         return rows[which]
     return take(rows, which.to(rows.device)) if isinstance(rows, Tensor) else rows[which.to(rows.device)]
+
+
+def _as_array(values: Any) -> np.ndarray | None:
+    plain = isinstance(values, Tensor) and values.is_cpu and not values.requires_grad
+    return values.numpy() if plain and values.dtype != torch.bfloat16 else None
 
 
 def _holding(first: Tensor, second: Tensor) -> torch.dtype:

@@ -132,13 +132,15 @@ def plain_array(data: Any, passes: Callable[[np.ndarray], bool] = is_plainly_fin
     return data if passes(data) else None
 
 
+def plain_tensor(array: np.ndarray) -> Tensor:
+    """A tensor on the memory of a contiguous array, which may be read-only or have odd strides."""
+    return _as_tensor(array.ravel().reshape(array.shape))
+
+
 def _if_small(data: Any, copy: bool) -> Tensor | None:
     if (array := plain_array(data.detach() if type(data) is Tensor and data.requires_grad else data)) is None:
         return None
-    try:
-        return _as_tensor(array.copy() if copy else array)
-    except ValueError:  # a stride that torch lacks
-        return None
+    return torch.from_numpy(array.copy()) if copy else plain_tensor(array)
 
 
 def _sparse(name: str, data: Any, copy: bool) -> Tensor:
@@ -201,7 +203,7 @@ def _from_array(source: Source, array: np.ndarray, copy: bool, in_place: bool) -
         return _as_tensor(checked(source, array))
     if copy or dtype != array.dtype or not (flags.c_contiguous and flags.aligned) or not array.size:
         return _as_tensor(checked(source, array, dtype))
-    return _as_tensor(checked(source, array).reshape(-1).reshape(array.shape))  # torch needs plain strides
+    return plain_tensor(checked(source, array))
 
 
 def _suits_torch(array: np.ndarray) -> bool:

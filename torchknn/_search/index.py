@@ -7,7 +7,7 @@ from typing import Any, Self
 from torchknn._core.metric import Metric
 from torchknn._util import tensor_file
 from torchknn._util.devices import check_device
-from torchknn._util.eager import is_eager, uncompiled
+from torchknn._util.eager import is_eager, refuse_export, uncompiled
 from torchknn._util.options import check_count
 from torchknn._util.other_devices import from_any_device
 from torchknn._util.threads import writing
@@ -112,6 +112,7 @@ class NeighborIndex:
     def _search(
         self, queries: Any, k: int, max_distance: float, mask: Any, query_groups: Any, *options: Any
     ) -> Neighbors:
+        refuse_export()
         question = Question(queries, k, max_distance, mask, query_groups)
         return self._references.nearest(question, self._options(*options))
 
@@ -143,6 +144,7 @@ class NeighborIndex:
             >>> torchknn.NeighborIndex([[0.0], [1.0], [5.0]]).radius([[0.9]], r=1).indices
             tensor([1, 0])
         """
+        refuse_export()
         question = Question(queries, None, r, mask, query_groups)
         return self._references.within(question, self._options(engine, chunk_size, progress))
 

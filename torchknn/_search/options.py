@@ -45,8 +45,7 @@ class SearchOptions(NamedTuple):
         fitting = max(1, 2 * working_bytes(rows.device) // (64 * k + row_bytes))
         if own and rows.is_cpu:  # engines gain by seeing many at once, and hold little but the lists
             lists = 4 * working_bytes(rows.device) // (24 * k)
-            fitting = max(
-                fitting, lists if total <= lists else lists // 2
-            )  # a chunk outlives the next search
+            # A chunk outlives the search for the next.
+            fitting = max(fitting, lists if total <= lists else lists // 2)
         least = 2048 if rows.is_cpu else 65_536  # a card needs large chunks to be busy
         return fitting if self.progress is None else min(fitting, max(least, total // 32))

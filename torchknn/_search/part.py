@@ -36,6 +36,11 @@ class Task(NamedTuple):
 class CompilerFailure(Exception):
     """numba could not be imported, or could not compile. The cause says why."""
 
+    def give_up(self) -> None:
+        """Keep `auto` to the other engines from now on."""
+        assert isinstance(self.__cause__, Exception)
+        COMPILER.give_up(self.__cause__)
+
 
 class _Selection(NamedTuple):
     """What a part knows of the mask that it saw last."""

@@ -3,6 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -181,6 +182,7 @@ class References(NamedTuple):
 
     def nearest_again(self, queries: Any, k: Any, options: tuple[Any, ...]) -> Neighbors | None:
         """The short way, for a stream of small searches with no filter; None for others, and bad input."""
+        k = int(k) if type(k) is np.int64 else k
         if type(k) is not int or (points := plain_array(queries)) is None or not 0 < points.ndim <= 2:
             return None
         if (

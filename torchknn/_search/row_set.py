@@ -111,7 +111,9 @@ class RowSet:
             return None
         if (recent := searcher.recent.get(k)) is None or options != recent.options or k > len(self):
             return None
-        return recent.nearest(queries, self._rows.count) if recent.request.allowed is self.live else None
+        mask, removed_since = self._hidden  # the rows added since the mask was made are all live
+        same_rows = recent.request.allowed is mask and not removed_since
+        return recent.nearest(queries, self._rows.count) if same_rows else None
 
     def appended(self, rows: np.ndarray) -> "RowSet | None":
         """`extended`, for checked rows with nothing else to them, if they fit in the room that is left."""

@@ -153,17 +153,23 @@ class Searcher:
                 options.progress(which.stop, total)
 
     def again(self, queries: Tensor | Own, request: Request, options: SearchOptions) -> Chunk | None:
-        """The one chunk of a few queries, if the last such search asked the same and its one plan holds."""
+        """The one chunk of a few queries, if the last such search asked the same and its plans hold."""
         recent = self.recent.get(request.k) if type(request.k) is int else None
         if recent is None or isinstance(queries, Own) or request.allowed is not recent.request.allowed:
             return None
         same = request == recent.request and options == recent.options
-        whole = len(recent.plans) == 1 and recent.count == self._rows.count
-        if not (same and whole and recent.serves(queries.shape[0])):
+        total = queries.shape[0]
+        if not (same and recent.count == self._rows.count and recent.holds(total)):
             return None
-        plan, points = recent.plans[0], self._embedded(queries)
-        result = plan.search(points)
-        return Chunk(0, result.lists, None, (Finding(plan, points, result),))
+        points = self._embedded(queries)
+        findings = recent.serve(
+            total, lambda: [Finding(plan, points, plan.search(points)) for plan in recent.plans]
+        )
+        if findings is None:
+            return None
+        return Chunk(
+            0, self._merged([each.result.lists for each in findings], points, request.k), None, findings
+        )
 
     def within(
         self, queries: Tensor | Own, which: Tensor | slice, task: Task, query_groups: Groups | None = None
@@ -199,22 +205,16 @@ class Searcher:
 
     def _remember(self, chunk: Chunk, request: Request, options: SearchOptions) -> None:
         """Keep the plans of a few queries, if they gave whole lists, for the next such search."""
-        plans, count = [finding.plan for finding in chunk.findings], self._rows.count
-        whole = 0 < len(plans) == len(self._parts) and plans[0].request.k == request.k
-        settled = (
-            options.engine != "auto" or COMPILER.started or COMPILER.broken
-        )  # else it counts each search
-        if (
-            whole
-            and settled
-            and self._on_cpu
-            and options.progress is None
-            and request.k <= LONGEST_REMEMBERED
-        ):
-            floats = self.rows.dtype in (torch.float32, torch.float64) and not self.metric.embeds
-            store, total = self._rows.array if floats else None, chunk.lists.keys.shape[0]
-            k, kept = plans[0].request.k, dict(list(self.recent.items())[1 - _KEPT_PLANS :])
-            self.recent = kept | {k: Recent(request._replace(k=k), options, plans, total, count, store)}
+        plans = [finding.plan for finding in chunk.findings]
+        if not (0 < len(plans) == len(self._parts) and (k := plans[0].request.k) == request.k):
+            return
+        # Until numba has started, `auto` counts every search towards starting it.
+        settled = options.engine != "auto" or COMPILER.started or COMPILER.broken
+        if settled and self._on_cpu and options.progress is None and k <= LONGEST_REMEMBERED:
+            store = self._rows.array if self.rows.dtype in (torch.float32, torch.float64) else None
+            total, kept = chunk.lists.keys.shape[0], dict(list(self.recent.items())[1 - _KEPT_PLANS :])
+            made = Recent(request._replace(k=k), options, plans, total, self._rows.count, store)
+            self.recent = kept | {k: made}
 
     def _are_the_rows(self, queries: Tensor | Own) -> bool:
         if isinstance(queries, Own):
@@ -254,7 +254,7 @@ class Searcher:
             assert isinstance(failure.__cause__, Exception)
             if task.engine != "auto":
                 raise failure.__cause__ from None
-            COMPILER.give_up(failure.__cause__)
+            failure.give_up()
         return work(queries, task, *arguments)
 
     def _chunk(self, queries: Tensor, task: Task, start: int) -> Chunk:
@@ -267,7 +267,7 @@ class Searcher:
                 if places is not None:
                     plan = plan._replace(request=plan.request._replace(first_row=None))
                 findings.append(Finding(plan, queries, plan.search(queries)))
-        lists = self._merged([finding.result.lists for finding in findings], queries, task)
+        lists = self._merged([finding.result.lists for finding in findings], queries, task.request.k)
         return Chunk(start, lists, None if places is None else Repeats(start, places), findings)
 
     def _grouped_lists(self, queries: Tensor, task: Task, groups: Groups) -> NeighborLists:
@@ -284,10 +284,9 @@ class Searcher:
                 for whole, some in zip(lists, found, strict=True):
                     whole[:, : some.shape[1]].index_copy_(0, which, some)
             by_part += [] if lists is None else [lists]
-        return self._merged(by_part, queries, task)
+        return self._merged(by_part, queries, task.request.k)
 
-    def _merged(self, lists: list[NeighborLists], queries: Tensor, task: Task) -> NeighborLists:
-        k = task.request.k
+    def _merged(self, lists: list[NeighborLists], queries: Tensor, k: int) -> NeighborLists:
         if not lists:
             return NeighborLists.empty(queries.shape[0], k, self.device)
         return (lists[0] if len(lists) == 1 else merge(lists, k)).first(k)

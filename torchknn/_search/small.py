@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from torchknn._core.arrays import FLOATS
-from torchknn._core.inputs import plain_array
+from torchknn._core.inputs import plain_array, plain_tensor
 from torchknn._core.metric import Metric
 from torchknn._engines.choice import COMPILER
 from torchknn._engines.compiled.costs import WORTH_A_THREAD, measure_nanoseconds, scan_nanoseconds
@@ -36,8 +36,7 @@ def scanner(metric: Metric, columns: int, k: int) -> "Scanner | None":
     try:
         return guarded(SCAN, lambda: load("compiled.scan.lookup:Scanner")(metric, columns, k))
     except CompilerFailure as failure:
-        assert isinstance(failure.__cause__, Exception)
-        COMPILER.give_up(failure.__cause__)
+        failure.give_up()
         return None
 
 
@@ -50,12 +49,14 @@ def small_knn(queries: Any, references: Any, k: Any, p: Any, name: Any) -> Neigh
     if rows is None or points is None or points.shape[1] != rows.shape[1]:
         return None
     (count, columns), narrow = rows.shape, rows.itemsize == points.itemsize == 4
-    metric, scan, most = _planned(name, p, columns, k, len(points))
-    if scan is None or not (k <= count <= most and scan.passes(rows) and scan.passes(points)):
+    metric, most = _limit(name, p, columns, k, len(points))
+    if not 0 < k <= count <= most or (scan := _scanner_named(name, p, columns, k)) is None:
+        return None
+    if not (scan.passes(rows) and scan.passes(points)):
         return None
     if not metric.takes_any(narrow):
-        metric.check(torch.from_numpy(rows))
-        metric.check(torch.from_numpy(points))
+        metric.check(plain_tensor(rows))
+        metric.check(plain_tensor(points))
     distances, indices = scan.nearest(rows, points, narrow)
     return Neighbors(torch.from_numpy(distances), torch.from_numpy(indices))
 
@@ -64,8 +65,13 @@ def _is_table(array: np.ndarray) -> bool:
     return array.ndim == 2 and array.dtype in FLOATS and array.size > 0
 
 
+# These two go by a metric's name, which is quicker to hash.
 @lru_cache(maxsize=256)
-def _planned(name: str, p: float, columns: int, k: int, queries: int) -> tuple[Metric, Any, float]:
+def _limit(name: str, p: float, columns: int, k: int, queries: int) -> tuple[Metric, float]:
     metric = Metric.named(name, p)
-    most = most_rows(metric, columns, k, queries) if 0 < k <= LONGEST_LIST and not metric.embeds else 0
-    return metric, scanner(metric, columns, k) if most >= max(k, 1) else None, most
+    return metric, most_rows(metric, columns, k, queries) if k <= LONGEST_LIST and not metric.embeds else 0
+
+
+@lru_cache(maxsize=8)
+def _scanner_named(name: str, p: float, columns: int, k: int) -> "Scanner | None":
+    return scanner(Metric.named(name, p), columns, k)

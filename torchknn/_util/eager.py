@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 
-from .errors import InputError
+from .errors import InputError, InputTypeError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -33,6 +33,12 @@ def is_eager() -> bool:
 def is_transformed() -> bool:
     """Whether the caller runs under `torch.vmap` or another transform of `torch.func`."""
     return torch._C._are_functorch_transforms_active()
+
+
+def refuse_export() -> None:
+    """Stop `torch.export` before it leaves a fake tensor in what an index keeps."""
+    if getattr(torch.compiler, "is_exporting", torch.compiler.is_compiling)():  # torch 2.6 lacks the first
+        raise InputTypeError("under torch.export, only knn and the models can search")
 
 
 def refuse_recording() -> None:

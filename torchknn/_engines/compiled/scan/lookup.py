@@ -35,7 +35,8 @@ class Scanner:
         self._lookups = Lookups(metric, k, lambda *settings: working_arrays(self._norm, *settings)[:2])
         self._cosine = metric.unit_length
         point = np.ones((1, columns), np.float32)
-        self.nearest(point, point, self.passes(point))  # if numba fails, it does so here
+        self.passes(point)  # if numba fails, it does so here
+        self.nearest(point, point, True)
 
     def nearest(self, rows: np.ndarray, queries: np.ndarray, narrow: bool) -> Found:
         searched = Searched(self._space, Rows.of_array(rows, self._cosine))
