@@ -15,8 +15,6 @@ from . import workloads
 from .comparing import Comparison, Search, Side, compare, knn, peers
 from .questions import normal
 
-STEPS = 100
-
 
 def split(points: np.ndarray, queries: int, **options: Any) -> Search:
     points = np.ascontiguousarray(points, np.float32)
@@ -88,12 +86,12 @@ def faiss_knn(search: Search) -> Side:
     return Side(lambda: faiss.knn(search.queries, search.rows, search.k)[1])
 
 
-def growing(search: Search, make: Callable[[np.ndarray], Any]) -> Side:
+def growing(search: Search, steps: int, make: Callable[[np.ndarray], Any]) -> Side:
     """Add the last rows one by one, with a search after each."""
 
     def run() -> Any:
-        index = make(search.rows[:-STEPS])
-        for row in search.rows[-STEPS:, None]:
+        index = make(search.rows[:-steps])
+        for row in search.rows[-steps:, None]:
             index.add(row)
             found = index.search(search.queries, search.k)[1]
         return found
@@ -101,13 +99,13 @@ def growing(search: Search, make: Callable[[np.ndarray], Any]) -> Side:
     return Side(run)
 
 
-def growing_index(search: Search) -> Side:
+def growing_index(search: Search, steps: int) -> Side:
     import torchknn
 
-    return growing(search, torchknn.NeighborIndex)
+    return growing(search, steps, torchknn.NeighborIndex)
 
 
-def growing_faiss(search: Search) -> Side:
+def growing_faiss(search: Search, steps: int) -> Side:
     import faiss
 
     def make(rows: np.ndarray) -> Any:
@@ -115,7 +113,7 @@ def growing_faiss(search: Search) -> Side:
         index.add(rows)
         return index
 
-    return growing(search, make)
+    return growing(search, steps, make)
 
 
 def table() -> list[Comparison]:
@@ -125,22 +123,19 @@ def table() -> list[Comparison]:
     def shaped(rows: int, columns: int, queries: int, k: int) -> tuple[str, Callable[[], Search]]:
         return f"{rows:,} x {columns:,}, {queries:,} q, k={k:,}", partial(normal, rows, columns, queries, k=k)
 
-    growth = {"faiss": growing_faiss}
+    def growth(rows: int, steps: int) -> Comparison:
+        name, load = f"{steps:,} adds and searches, {rows:,} x 64", partial(normal, rows, 64, 1)
+        theirs = {"faiss": partial(growing_faiss, steps=steps)}
+        return Comparison(name, load, partial(growing_index, steps=steps), theirs, 1)
+
     return [
         level("400k x 33 with timestamps, 10k q", timestamps, "cKDTree"),
         level("200k of rank 2 in 48 columns, 20k q", rank_two, "cKDTree"),
         level("4,000 one-hot x 1,000, k=20", one_hot, "faiss"),
         level("4,000 tags x 1,000, cosine, k=50", tags, "faiss"),
-        Comparison(
-            f"{STEPS} adds and searches, 2,000 x 64", partial(normal, 2000, 64, 1), growing_index, growth, 1
-        ),
-        Comparison(
-            f"{STEPS} adds and searches, 20,000 x 64",
-            partial(normal, 20_000, 64, 1),
-            growing_index,
-            growth,
-            1,
-        ),
+        growth(2000, 100),
+        growth(20_000, 100),
+        growth(20_000, 1000),
         level(*shaped(500, 20_000, 50, 10), "faiss"),
         level(*shaped(2000, 10_000, 200, 10), "faiss"),
         level(*shaped(50_000, 32, 200, 5000), "faiss"),
