@@ -12,6 +12,7 @@ from torch import Tensor
 
 from torchknn._util.devices import batch_elements
 from torchknn._util.errors import Argument, InputError
+from torchknn._util.one_thread import column_ends
 from torchknn._util.options import check_choice, check_distance, check_positive
 from torchknn._util.threads import parallel_for
 
@@ -262,7 +263,7 @@ class Haversine(Metric):
             raise InputError(*needs, f"{rows.shape[1]} columns")
         if not len(rows):
             return
-        ends = torch.stack([torch.stack(column.aminmax()) for column in rows.T]).tolist()
+        ends = column_ends(rows)
         for (name, limit), values in zip(_ANGLE_LIMITS.items(), ends, strict=True):
             if abs(farthest := max(values, key=abs)) > limit * (1 + 1e-6):
                 raise InputError(*needs, f"the {name} {farthest:g}. Multiply degrees by pi / 180")

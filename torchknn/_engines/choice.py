@@ -12,7 +12,7 @@ from .registry import ENGINES
 _PAIRS_WORTH_COMPILING = 950_000  # a million, as a `Job` rounds its sizes down
 _COLUMNS_OF_A_PAIR, _PAIRS_OF_A_PLACE = 256, 8
 """Very wide rows, and long lists, count as more pairs."""
-_NANOSECONDS_WORTH_LOADING, _NANOSECONDS_WORTH_COMPILING = 2e8, 1e9
+_NANOSECONDS_WORTH_LOADING, _NANOSECONDS_WORTH_COMPILING = 2e8, 5e8
 _SEARCHES_OF_A_LOOP = 128
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 _NUMPY = {torch.float32: np.float32, torch.float64: np.float64}
+_SIDE_BY_SIDE = 256
 
 
 def to_numpy(values: Tensor) -> np.ndarray:
@@ -39,6 +40,18 @@ def cast(values: Tensor, dtype: torch.dtype) -> Tensor:
         return values.to(dtype)
     with np.errstate(over="ignore"):
         return torch.from_numpy(values.numpy().astype(_NUMPY[dtype]))
+
+
+def column_ends(table: Tensor) -> list[list[float]]:
+    """The least and the greatest value of each of a few columns."""
+    if not table.is_cpu or table.dtype not in _NUMPY:
+        return torch.stack([torch.stack(column.aminmax()) for column in table.T]).tolist()
+    values, width = table.numpy(), table.shape[1]
+    whole = len(values) - len(values) % _SIDE_BY_SIDE
+    if whole:  # NumPy is slow across short rows
+        wide = values[:whole].reshape(-1, _SIDE_BY_SIDE * width)
+        values = np.vstack([wide.min(0).reshape(-1, width), wide.max(0).reshape(-1, width), values[whole:]])
+    return [[float(column.min()), float(column.max())] for column in values.T]
 
 
 def first_largest(table: Tensor) -> Tensor:

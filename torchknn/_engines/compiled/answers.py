@@ -26,6 +26,7 @@ _INSERTED_IF_FEW_OFFERED = 16
 _LEAST_BATCH = 64
 _LARGEST_BATCH = 1 << 17
 _LEAST_TIE_ROOM = 24
+_SHARED_UP_TO = 1 << 20
 _FOUND_BLOCK = 1 << 20
 _WHOLE, _SINGLE = np.dtype(np.int64), np.dtype(np.float32)
 _NO_TIES = np.empty((0, 0), np.int32)
@@ -57,6 +58,9 @@ class Nearest:
             keys, distances, rows = block[: 3 * total * k].reshape(3, *shape)
             tied = block[3 * total * k :].view(np.int32)[: total * room].reshape(total, room)
             ties = np.zeros(total, np.int64), tied
+        elif self.searched.rows.itemsize < 8 and total * k <= _SHARED_UP_TO:
+            # Float32 results drop both. The allocator keeps one block for the next call, but not two halves.
+            (keys, distances), rows = np.empty((2, *shape), np.int64), np.empty(shape, np.int64)
         else:
             keys, distances, rows = (np.empty(shape, np.int64) for _ in range(3))
         self.results = Results(keys, distances.view(np.float64), rows, *ties)
