@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchknn._util.one_thread import take
+from torchknn._util.one_thread import filled, take
 
 from .ranking import EMPTY_SLOT, NeighborLists
 
@@ -36,12 +36,14 @@ class RaggedLists(NamedTuple):
 
     @staticmethod
     def of(lists: NeighborLists) -> "RaggedLists":
-        filled = lists.keys != EMPTY_SLOT
-        return RaggedLists(filled.sum(1), *(part[filled] for part in lists))
+        taken = lists.keys != EMPTY_SLOT
+        return RaggedLists(taken.sum(1), *(part[taken] for part in lists))
 
     @staticmethod
     def empty(queries: int, device: torch.device) -> "RaggedLists":
-        return RaggedLists.of(NeighborLists.empty(queries, 0, device))
+        return RaggedLists(
+            filled((queries,), 0, device), *(part[0] for part in NeighborLists.empty(1, 0, device))
+        )
 
     @staticmethod
     def joined(parts: Sequence["RaggedLists"]) -> "RaggedLists":

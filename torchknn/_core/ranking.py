@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from torchknn._util.one_thread import take, take_except
+from torchknn._util.one_thread import filled, take, take_except
 
 EMPTY_SLOT = 2**63 - 1
 """The key and the row of a place that no neighbour has taken; its distance is infinite."""
+_EMPTY = EMPTY_SLOT, torch.inf, EMPTY_SLOT
 
 
 class NeighborLists(NamedTuple):
@@ -25,8 +27,7 @@ class NeighborLists(NamedTuple):
 
     @staticmethod
     def empty(queries: int, k: int, device: torch.device) -> "NeighborLists":
-        keys = torch.full((queries, k), EMPTY_SLOT, device=device)
-        return NeighborLists(keys, torch.full_like(keys, torch.inf, dtype=torch.float64), keys.clone())
+        return NeighborLists(*(filled((queries, k), value, device) for value in _EMPTY))
 
     def take(self, queries: Tensor | slice) -> "NeighborLists":
         if isinstance(queries, slice):
@@ -43,10 +44,14 @@ class NeighborLists(NamedTuple):
 
     def up_to(self, key: int) -> "NeighborLists":
         """The lists with the places beyond `key` emptied."""
-        beyond, empty = self.keys > key, (EMPTY_SLOT, torch.inf, EMPTY_SLOT)
-        return NeighborLists(
-            *(part.masked_fill(beyond, fill) for part, fill in zip(self, empty, strict=True))
-        )
+        if not self.keys.is_cpu:
+            beyond = self.keys > key
+            return NeighborLists(
+                *(part.masked_fill(beyond, fill) for part, fill in zip(self, _EMPTY, strict=True))
+            )
+        outside = self.keys.numpy() > key  # NumPy, for the reason in `one_thread`
+        parts = (np.where(outside, fill, part.numpy()) for part, fill in zip(self, _EMPTY, strict=True))
+        return NeighborLists(*map(torch.from_numpy, parts))
 
 
 def merge(lists: Sequence[NeighborLists], k: int) -> NeighborLists:

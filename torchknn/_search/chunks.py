@@ -17,7 +17,7 @@ from torch import Tensor
 from torchknn._core.ragged import entries
 from torchknn._core.ranking import EMPTY_SLOT, NeighborLists, renumbered, without_own_row
 from torchknn._engines.interface import Result
-from torchknn._util.one_thread import take
+from torchknn._util.one_thread import put, take
 
 from .plan import Plan, TiedRows
 
@@ -220,10 +220,10 @@ class Results:
             if part.requires_grad:
                 self._tracked.setdefault(number, []).append(part.to(self.device))
                 continue
-            tensor[chunk.start : chunk.start + count] = part
+            put(tensor, slice(chunk.start, chunk.start + count), part)
             if repeats is not None:
                 merged = tensor[repeats.start : repeats.start + len(repeats.places)]
-                merged.copy_(take(merged, repeats.places))
+                put(merged, slice(None), take(merged, repeats.places))
 
     @property
     def tensors(self) -> list[Tensor]:

@@ -15,7 +15,7 @@ from torchknn._engines import choice
 from torchknn._engines.choice import COMPILER
 from torchknn._engines.declaration import Declaration
 from torchknn._engines.interface import Request, Spans
-from torchknn._util.one_thread import repeated, take
+from torchknn._util.one_thread import equal_ranges, in_order, repeated, take, true_places
 from torchknn._util.threads import Once
 
 from .part import Part, Task
@@ -62,7 +62,7 @@ class Grouping:
         self.part, self.order = part, None
         self.length = groups.length if isinstance(groups, Runs) else None
         if not isinstance(groups, Runs):
-            self.ordered, self.order = _sorted(part.own(groups))
+            self.ordered, self.order = in_order(part.own(groups))
         row_bytes = part.rows.nbytes // max(1, part.count)
         limited = borrowed and self.order is not None and row_bytes > _INDEX_ROW_BYTES
         self._most_copied = _COPIED_BYTES // row_bytes if limited else part.count
@@ -88,17 +88,18 @@ class Grouping:
                 yield None, plan
                 return
             groups = groups.groups(count, queries.device)
-        groups, positions = _sorted(groups.to(queries.device))
+        groups, positions = in_order(groups.to(queries.device))
         spans, shared = self._spans(groups), torch.ones(count, dtype=torch.bool, device=queries.device)
         lengths = spans.stop - spans.first
         asked = groups.unique_consecutive(return_counts=True)[1]
         starts = asked.cumsum(0) - asked
-        table = torch.stack([starts, asked, spans.first[starts], lengths[starts]], 1).cpu()
-        table = table[table[:, 3] > 0]
+        table = torch.stack([starts, asked, take(spans.first, starts), take(lengths, starts)], 1).cpu()
+        table = take(table, true_places(table[:, 3] > 0))
         if not len(table):
             return
         engine = self._spanning(int(table[:, 1] @ table[:, 3]) // count + 1, count, task)
-        indexed = table if engine is None else table[(table[:, 3] >= _INDEXED_FROM) & (task.engine == "auto")]
+        large = (table[:, 3] >= _INDEXED_FROM) & (task.engine == "auto")
+        indexed = table if engine is None else take(table, true_places(large))
         positions_or_all = torch.arange(count, device=queries.device) if positions is None else positions
         for start, number, first, length in indexed.tolist():
             served = self._served[first] = self._served.get(first, self._expected) + number
@@ -109,9 +110,9 @@ class Grouping:
                 plan_for = self._plan_apart if kept else self._plan_once
                 if plan := plan_for(first, length, take(queries, some), task):
                     yield some, plan
-        which = (shared & (lengths > 0)).nonzero()[:, 0]
+        which = true_places(shared & (lengths > 0))
         if engine is not None and len(which):
-            spans = spans._replace(longest=int(lengths[which].max()))
+            spans = spans._replace(longest=int(take(lengths, which).max()))
             if len(which) < count:
                 spans, positions = spans.take(which), positions_or_all[which]
             yield positions, self._plan_together(engine, spans, task)
@@ -138,7 +139,7 @@ class Grouping:
         if self.length is not None:
             first = groups * self.length
             return Spans(first, first + self.length, None, 0)
-        first, stop = (torch.searchsorted(self.ordered, groups, right=right) for right in (False, True))
+        first, stop = equal_ranges(self.ordered, groups)
         return Spans(first, stop, self.order, 0)
 
     def _spanning(self, rows: int, queries: int, task: Task) -> Declaration | None:
@@ -196,11 +197,3 @@ class Grouping:
 def _plan(part: Part, queries: Tensor, task: Task, allowed: Tensor | None) -> Plan | None:
     request = task.request._replace(first_row=None, allowed=allowed)
     return Plan.of(part, queries, Task(request, task.engine, len(queries)))
-
-
-def _sorted(groups: Tensor) -> tuple[Tensor, Tensor | None]:
-    """The groups in order, and where each came from unless they were in order already."""
-    if bool((groups[1:] >= groups[:-1]).all()):
-        return groups.contiguous(), None
-    ordered, order = groups.sort(stable=True)
-    return ordered, order

@@ -9,7 +9,7 @@ from torch import Tensor
 from torchknn._core.appending import Appender
 from torchknn._core.ragged import RaggedLists
 from torchknn._core.ranking import EMPTY_SLOT
-from torchknn._util.one_thread import cast, replaced, take_except
+from torchknn._util.one_thread import cast, replaced, running_totals, take_except
 
 from .chunks import Chunk, Results
 
@@ -81,7 +81,7 @@ def radius_neighbors_from(
         distances.add(cast(chunk.distances, dtype).to(device))
         rows.add(chunk.rows.to(device))
         counts.add(chunk.counts.to(device))
-    offsets = torch.nn.functional.pad(counts.take().cumsum(0), (1, 0))
+    offsets = running_totals(counts.take())
     return RadiusNeighbors(distances.take(), rows.take(), offsets)
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchknn._core.metric import Metric
+from torchknn._core.ranking import renumbered
 from torchknn._engines import choice
 from torchknn._engines.choice import COMPILER, Offer
 from torchknn._engines.declaration import Declaration, Job, load
@@ -73,8 +74,7 @@ class Part:
         if isinstance(rows, slice):
             numbers = numbers + rows.start if isinstance(numbers, int) else numbers[rows]
             return Part(self.rows[rows], self.metric, numbers)
-        numbers = rows + numbers if isinstance(numbers, int) else take(numbers, rows)
-        return Part(take(self.rows, rows), self.metric, numbers)
+        return Part(take(self.rows, rows), self.metric, renumbered(rows, numbers))
 
     def own(self, values: Tensor) -> Tensor:
         """These rows' values, given one for each of the searcher's rows."""

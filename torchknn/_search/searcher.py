@@ -19,7 +19,7 @@ from torchknn._core.sparse import stored_like
 from torchknn._engines.choice import COMPILER
 from torchknn._engines.interface import Request
 from torchknn._util.devices import move, room_for
-from torchknn._util.one_thread import take
+from torchknn._util.one_thread import arange, put, take
 from torchknn._util.options import check_count, check_k
 from torchknn._util.threads import Once
 
@@ -242,7 +242,7 @@ class Searcher:
             whole = isinstance(which, slice) and which.stop - which.start == queries.shape[0]
             return self._embedded(queries if whole else take_rows(queries, which)), None
         rows = which if queries.rows is None else queries.rows[which]
-        own = torch.arange(rows.start, rows.stop, device=self.device) if isinstance(rows, slice) else rows
+        own = arange(rows.start, rows.stop, self.device) if isinstance(rows, slice) else rows
         return self.metric.embed(take_rows(self.rows, rows)), own
 
     def _run(self, work: Callable[..., T], queries: Tensor, task: Task, *arguments: Any) -> T:
@@ -282,7 +282,7 @@ class Searcher:
                 if lists is None:
                     lists = NeighborLists.empty(queries.shape[0], task.request.k, self.device)
                 for whole, some in zip(lists, found, strict=True):
-                    whole[:, : some.shape[1]].index_copy_(0, which, some)
+                    put(whole[:, : some.shape[1]], which, some)
             by_part += [] if lists is None else [lists]
         return self._merged(by_part, queries, task.request.k)
 

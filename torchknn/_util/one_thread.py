@@ -111,3 +111,58 @@ def repeated(values: Tensor, times: int) -> Tensor:
 def true_places(mask: Tensor) -> Tensor:
     """Where a flat mask is true."""
     return torch.from_numpy(np.flatnonzero(mask.numpy())) if mask.is_cpu else mask.nonzero()[:, 0]
+
+
+def arange(start: int, stop: int, device: torch.device) -> Tensor:
+    if device.type != "cpu":
+        return torch.arange(start, stop, device=device)
+    return torch.from_numpy(np.arange(start, stop, dtype=np.int64))
+
+
+def filled(shape: tuple[int, ...], value: float, device: torch.device) -> Tensor:
+    """A tensor of one int64 or float64."""
+    whole = isinstance(value, int)
+    if device.type != "cpu":
+        return torch.full(shape, value, dtype=torch.int64 if whole else torch.float64, device=device)
+    return torch.from_numpy(np.full(shape, value, np.int64 if whole else np.float64))
+
+
+def put(target: Tensor, places: Tensor | slice, values: Tensor) -> None:
+    """`target[places] = values`, for distinct places and values that autograd does not follow."""
+    if target.is_cpu and values.is_cpu and target.dtype == values.dtype:
+        to_numpy(target)[places if isinstance(places, slice) else places.numpy()] = to_numpy(values)
+    elif isinstance(places, slice):
+        target[places] = values
+    else:
+        target.index_copy_(0, places, values)
+
+
+def in_order(values: Tensor) -> tuple[Tensor, Tensor | None]:
+    """Flat int64 values, sorted stably, and where each came from unless they were in order already."""
+    some = values.numpy() if values.is_cpu else values
+    if bool((some[1:] >= some[:-1]).all()):
+        return values.contiguous(), None
+    shift = len(values).bit_length()
+    if isinstance(some, Tensor) or max(int(some.max()), -int(some.min())) >= 1 << (63 - shift):
+        ordered, order = values.sort(stable=True)
+        return ordered, order
+    keys = some << shift | np.arange(len(some))
+    keys.sort()  # NumPy sorts values many times faster than it argsorts
+    return torch.from_numpy(keys >> shift), torch.from_numpy(keys & ((1 << shift) - 1))
+
+
+def equal_ranges(ordered: Tensor, values: Tensor) -> list[Tensor]:
+    """Where the run of each value starts in a flat, sorted tensor, and where it stops."""
+    if not ordered.is_cpu:
+        return [torch.searchsorted(ordered, values, right=right) for right in (False, True)]
+    known, sought = ordered.numpy(), values.numpy()
+    return [
+        torch.from_numpy(each) for each in (known.searchsorted(sought), known.searchsorted(sought, "right"))
+    ]
+
+
+def running_totals(counts: Tensor) -> Tensor:
+    """0, and then the sum up to each of the flat counts."""
+    if not counts.is_cpu:
+        return torch.nn.functional.pad(counts.cumsum(0), (1, 0))
+    return torch.from_numpy(np.append(np.int64(0), counts.numpy().cumsum()))
