@@ -59,8 +59,8 @@ def test_structure_is_pruned_under_every_request(many_cells, metric):
 
 
 def test_a_wrong_guess_is_searched_again(monkeypatch, many_cells):
-    guess = cells.Cells._guesses
-    monkeypatch.setattr(cells.Cells, "_guesses", lambda *arguments: guess(*arguments) / 2)
+    guess = cells.guess_distances
+    monkeypatch.setattr(cells, "guess_distances", lambda *arguments: guess(*arguments) / 2)
     monkeypatch.setattr(engine, "ScreenEngine", None)
     points = sheet(3100)
     oracle.check(knn(points[:100], points[100:], 6, engine="cells"), points[:100], points[100:], 6)

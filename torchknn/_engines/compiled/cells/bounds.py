@@ -32,9 +32,10 @@ from torchknn._engines.compiled.codegen.simd import (
 )
 from torchknn._engines.compiled.screen.codes import ERROR, NORM, TERMS, Codes
 from torchknn._engines.compiled.screen.panels import BAND, PANEL
+from torchknn._engines.compiled.screen.seeds import score_band
 from torchknn._util.threads import parallel_for
 
-from .centres import Centres, score_band
+from .centres import Centres
 
 _ROUNDING = 2.0**-19
 _USUALLY_WANTED = 192

@@ -12,21 +12,20 @@ from functools import partial
 import numpy as np
 from torch import Tensor
 
-from torchknn._engines.compiled.codegen.jit import aligned
 from torchknn._engines.compiled.copies import Indexed
 from torchknn._engines.compiled.screen import ladder
-from torchknn._engines.compiled.screen.codes import Codes, Coding
+from torchknn._engines.compiled.screen.codes import Coding
 from torchknn._engines.compiled.screen.encoding import encode_queries
-from torchknn._engines.compiled.screen.panels import BAND, PANEL
+from torchknn._engines.compiled.screen.panels import PANEL
 from torchknn._engines.compiled.screen.passes import Pass
 from torchknn._engines.compiled.screen.presence import Presence
 from torchknn._engines.compiled.screen.products import Product
+from torchknn._engines.compiled.screen.seeds import guess_distances
 from torchknn._engines.compiled.screen.state import GUESSED_WRONG, Scratch, Visits
 from torchknn._util.threads import even_step, parallel_for
 
 from .bounds import Table, Wanted, find_wanted, lower_floors
 from .centres import learn
-from .seeds import MOST_ROWS, guess_radii
 
 RUNG = ladder.Rung(Product.BYTE_DOT)
 """A projection would save less sweeping here than it adds measuring."""
@@ -81,9 +80,9 @@ class Cells:
     ) -> Iterator[None]:
         size, homes, codes = len(numbers), homes[numbers], work.encode(numbers)
         counts = np.bincount(homes, minlength=self.centres.cells)
-        cells = counts.nonzero()[0]
+        cells, k = counts.nonzero()[0], work.answers.k
         ranges = self._ranges(cells, counts.cumsum(), counts)
-        guesses = self._guesses(work, codes, ranges, size) if guessing else math.inf
+        guesses = guess_distances(work.screen, codes, ranges, k, work.points.cosine) if guessing else math.inf
         (block, lists), scratch = work.block(numbers, codes, guessing, guesses), Scratch.of(size)
         at_home = Visits(ranges, np.arange(size, dtype=np.int32), starting=(0, size), seen=1.0)
         yield from work.run(block, lists, at_home, scratch)
@@ -96,14 +95,6 @@ class Cells:
             ranges = self._ranges(nearest_first, ends, wanted.counts)
             elsewhere = Visits(ranges, slots, gaps, ending=(0, size if listed == size else 0), seen=1.0)
             yield from work.run(block, lists, elsewhere, scratch)
-
-    def _guesses(self, work: Pass, codes: Codes, ranges: np.ndarray, size: int) -> np.ndarray:
-        """A first distance for each query."""
-        radii, scores = np.empty(size), aligned(BAND * MOST_ROWS, np.float32)
-        guess_radii(work.screen, codes, ranges, work.answers.k, scores, radii)
-        with np.errstate(over="ignore", under="ignore"):
-            chords = radii / self.screen.coding.gain
-            return chords * chords / 2 if work.points.cosine else chords
 
     def _ranges(self, cells: np.ndarray, ends: np.ndarray, counts: np.ndarray) -> np.ndarray:
         """`Visits.ranges` for some cells, given how many slots each cell has and where they end."""

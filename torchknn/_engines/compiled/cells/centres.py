@@ -8,15 +8,15 @@ import torch
 from numba import types
 
 from torchknn._core.metric import Euclidean
-from torchknn._engines.compiled.codegen.jit import aligned, inline, kernel, outlined
+from torchknn._engines.compiled.codegen.jit import aligned, inline, kernel
 from torchknn._engines.compiled.codegen.simd import Memory, Value, Variable, constant, loop
 from torchknn._engines.compiled.measure import Rows
 from torchknn._engines.compiled.screen.byte_products import ROW_BIAS
 from torchknn._engines.compiled.screen.codes import NORM, SCALE, TERMS, Codes, Coding
 from torchknn._engines.compiled.screen.encoding import encode_queries, encode_rows
 from torchknn._engines.compiled.screen.panels import BAND, PANEL
-from torchknn._engines.compiled.screen.products import Product, totals
-from torchknn._engines.compiled.screen.sweep import relative_squares
+from torchknn._engines.compiled.screen.products import Product
+from torchknn._engines.compiled.screen.seeds import score_band
 from torchknn._engines.sampling import CLAMP
 from torchknn._util.threads import even_step, parallel_for
 
@@ -91,23 +91,6 @@ def _by_place(points: np.ndarray, which: np.ndarray) -> np.ndarray:
     along = np.einsum("ij,j->i", offsets, offsets[np.einsum("ij,ij->i", offsets, offsets).argmax()])
     ordered, half = which[along.argsort()], len(which) // 2
     return np.concatenate([_by_place(points, ordered[:half]), _by_place(points, ordered[half:])])
-
-
-@inline()
-@outlined
-def score_band(
-    coding: Any, rows: Any, first: Value, size: Value, codes: Any, begin: Value, end: Value, scores: Memory
-) -> tuple[Value, ...]:
-    """Write NORM(C) - 2 Z.C, for a band of points Z from `begin`, and `size` rows C from `first`."""
-    members = [(begin + member).minimum(end - 1) for member in range(BAND)]
-    band = [codes.words + member * coding.query_words for member in members]
-    with loop(0, size, PANEL) as row:
-        panel, terms = rows.words + (first + row) * coding.words, rows.terms + (first + row) * TERMS
-        for place, products in enumerate(totals(Product.BYTE_DOT, panel, band, coding.words)):
-            scores[size * place + row] = relative_squares(
-                products, terms, codes.terms + members[place] * TERMS
-            )
-    return ()
 
 
 @kernel

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numba import types
 
-from torchknn._engines.compiled.codegen.jit import inline, kernel
+from torchknn._engines.compiled.codegen.jit import inline, kernel, part
 from torchknn._engines.compiled.codegen.simd import Memory, Value, Variable, choose, constant, loop
 from torchknn._engines.compiled.copies import Searched
 from torchknn._engines.compiled.lists import Lists, Results, room
@@ -36,6 +36,14 @@ from .state import (
 )
 from .survivors import collect, finish, start, take_up
 from .sweep import sweep
+
+
+def safe_rank(k: int, seen: float) -> int:
+    """A rank that, in this share of the rows, very seldom lies within the final k."""
+    return min(k, int(k * seen + 3.2 * math.sqrt(k * seen * (1 - seen)) + 3)) if seen < 1 else k
+
+
+_safe_rank = part(safe_rank)
 
 
 @kernel
@@ -73,9 +81,7 @@ def advance(
             if hits == 0 and not last:
                 continue
             seen = visits.seen + ((stop if visits.mirrored else panel + PANEL) - first) / len(screen.order)
-            rank = k
-            if block.guessing and seen < 1:  # a rank that, in this share, very seldom lies within the final k
-                rank = min(k, int(k * seen + 3.2 * math.sqrt(k * seen * (1 - seen)) + 3))
+            rank = _safe_rank(k, seen) if block.guessing else k
             collect(screen, searched, queries, block, lists, rank, panel, hits, scratch)
             if last or cursor[QUEUE] >= QUEUED:
                 allowance = budget.usual + budget.extra * math.sqrt(seen)

@@ -20,12 +20,18 @@ from torchknn._engines.interface import Found, Lookup, Request, Result
 from torchknn._util.threads import Once
 
 from . import ladder, symmetric
+from .advance import safe_rank
 from .costs import coding_nanoseconds, repays_projection
 from .lookup import Rerun
 from .panels import BAND
 from .passes import SWEPT_AT_ONCE, Answers, Pass
 from .presence import Presence
+from .products import Product
+from .seeds import guess_distances
 from .state import GUESSED_WRONG, PROVED, Scratch, Screen, Visits
+
+_SAMPLED = 512
+"""The rows that give a query its first radius. Without one, all of the first panel would be measured."""
 
 
 class ScreenEngine:
@@ -131,9 +137,17 @@ class ScreenEngine:
 def _sweep_all(work: Pass, numbers: np.ndarray, guessing: bool) -> None:
     """Take these queries through all the rows."""
 
+    screen, coding = work.screen, work.screen.coding
+    sampled = min(_SAMPLED, len(screen.order))
+    seeded = guessing and coding.product == Product.BYTE_DOT and not (coding.inner or len(coding.axes))
+    rank = safe_rank(work.answers.k, sampled / len(screen.order))
+
     def search_block(some: np.ndarray) -> Iterator[None]:
-        (block, lists), size = work.block(some, work.encode(some), guessing), len(some)
-        return work.run(block, lists, Visits.through_all(len(work.screen.order), size), Scratch.of(size))
+        codes, size = work.encode(some), len(some)
+        ranges = Visits.through_all(sampled, size).ranges
+        guesses = guess_distances(screen, codes, ranges, rank, work.points.cosine) if seeded else math.inf
+        block, lists = work.block(some, codes, guessing, guesses)
+        return work.run(block, lists, Visits.through_all(len(screen.order), size), Scratch.of(size))
 
     work.share(numbers, search_block, SWEPT_AT_ONCE)
 
