@@ -2,6 +2,7 @@
 
 import pickle
 import platform
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -52,7 +53,23 @@ def check(recorded: list[tuple[Case, list[bytes]]]) -> None:
             print(f"{engine} differs on {name}, {metric}")
         print(f"{engine}: {len(chosen) - len(differing)} of {len(chosen)} the same", flush=True)
         wrong += len(differing)
+    count_instructions()
     sys.exit(wrong > 0)
+
+
+def count_instructions() -> None:
+    """Emulation shows no speed, so print how much of each inner loop of the byte screens is products."""
+    import numba
+
+    from torchknn._engines.compiled.screen.advance import advance
+
+    uncached = numba.njit(advance.signatures[0], _nrt=False, error_model="numpy")(advance.py_func)
+    for block in re.split(r"^\.LBB\w+:", uncached.inspect_asm(advance.signatures[0]), flags=re.MULTILINE):
+        names = re.findall(r"^\t([a-z][\w.]*)", block, re.MULTILINE)
+        loop = names[: next((at + 1 for at, name in enumerate(names) if name.startswith("b.")), 0)]
+        for product in ("sdot", "udot"):
+            if product in loop:
+                print(f"A loop has {loop.count(product)} {product} in {len(loop)} instructions")
 
 
 if __name__ == "__main__":
