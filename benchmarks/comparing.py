@@ -40,13 +40,14 @@ class Side(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """`target` is a ratio to the fastest peer. `load` raises OSError where the data is absent."""
+    """`target` is a ratio to the fastest peer, or `microseconds`. `load` raises OSError without data."""
 
     name: str
     load: Callable[[], Search]
     ours: Callable[[Search], Side]
     peers: dict[str, Callable[[Search], Side]]
-    target: float
+    target: float = 1
+    microseconds: float | None = None
 
 
 def knn(search: Search) -> Side:
@@ -156,4 +157,6 @@ def _cells(table: Callable[[], Sequence[Comparison]], number: int, comparison: C
     (best, share), peer = min(zip(theirs, comparison.peers, strict=True))
     log.print(f"{comparison.name}: {best / ours:.2f}x")
     target = f"{comparison.target:g}{' MISSED' * (best / ours < comparison.target)}"
+    if comparison.microseconds is not None:
+        target = f"{comparison.microseconds:g} us{' MISSED' * (ours * 1e6 > comparison.microseconds)}"
     return [f"{ours * 1000:,.3f}", peer, f"{best * 1000:,.3f}", f"{share:.0%}", f"{best / ours:.2f}", target]
