@@ -185,9 +185,8 @@ class References(NamedTuple):
         k = int(k) if type(k) is np.int64 else k
         if type(k) is not int or (points := plain_array(queries)) is None or not 0 < points.ndim <= 2:
             return None
-        if (
-            found := self.rows.nearest_again(points if points.ndim == 2 else points[None], k, options)
-        ) is None:
+        found = self.rows.nearest_again(points if points.ndim == 2 else points[None], k, options)
+        if found is None:
             return None
         distances, positions = found if points.ndim == 2 else (found[0][0], found[1][0])
         positions = positions if (ids := self.rows.ids) is None else ids.numpy().take(positions)
