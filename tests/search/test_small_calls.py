@@ -7,6 +7,7 @@ import numpy as np
 import oracle
 import pytest
 import torch
+from torch.autograd import forward_ad
 
 import torchknn
 from torchknn import NeighborIndex
@@ -86,6 +87,20 @@ def test_bad_input_is_refused_as_on_the_long_way(served, queries, k, metric, mes
         search(rows[:1] + 0.1, 2)
     with pytest.raises((ValueError, TypeError), match=message):
         search(queries, k)
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")  # which `make_dual` calls
+def test_a_tangent_is_refused_rather_than_lost():
+    rows, queries = torch.randn(40, 2), torch.randn(1, 2)
+    index, model = (
+        NeighborIndex(rows).build(2),
+        torchknn.KNNRegressor(2, weights="distance").fit(rows, rows[:, 0]),
+    )
+    for search in model, lambda points: index.search(points, 2), lambda points: torchknn.knn(points, rows, 2):
+        with forward_ad.dual_level():
+            search(queries)
+            with pytest.raises(ValueError, match="forward-mode"):
+                search(forward_ad.make_dual(queries, torch.ones(1, 2)))
 
 
 def test_gradients_still_flow():

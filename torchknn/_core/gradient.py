@@ -4,15 +4,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd.forward_ad import unpack_dual
 
 from torchknn._util.devices import batch_elements
-from torchknn._util.eager import is_transformed
+from torchknn._util.eager import in_forward_mode, is_transformed
+from torchknn._util.errors import InputError
 
 from .metric import Metric
 
 
 def needs_gradient(*inputs: Any) -> bool:
-    """Whether autograd may be following one of these inputs."""
+    """Whether autograd may be following one of these inputs. A tangent, which would be lost, is refused."""
+    if in_forward_mode() and any(
+        isinstance(x, Tensor) and unpack_dual(x).tangent is not None for x in inputs
+    ):
+        raise InputError("forward-mode differentiation is not supported; use backward or torch.func.grad")
     if not torch.is_grad_enabled():
         return False
     return any(isinstance(x, Tensor) and x.requires_grad for x in inputs) or is_transformed()

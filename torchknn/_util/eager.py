@@ -6,6 +6,7 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 import torch
+from torch.autograd import forward_ad
 
 from .errors import InputError, InputTypeError
 
@@ -26,8 +27,14 @@ def uncompiled(function: Function) -> Function:
 
 
 def is_eager() -> bool:
-    """Whether the caller is neither traced, nor compiled, nor transformed."""
-    return not (torch.compiler.is_compiling() or torch._C._is_tracing() or is_transformed())
+    """Whether the caller is neither traced, nor compiled, nor transformed, nor carrying tangents."""
+    return not (
+        torch.compiler.is_compiling() or torch._C._is_tracing() or is_transformed() or in_forward_mode()
+    )
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
 
 
 def is_transformed() -> bool:
