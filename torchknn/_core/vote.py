@@ -126,9 +126,9 @@ class Poll:
         """The weighted mean of the targets, (lists,) or (lists, targets); NaN where nobody votes."""
         values = (self.targets[:, None] if self.targets.ndim == 2 else self.targets.transpose(1, 2)).double()
         weights, tied = self._weights(weighting)
-        if uniform := weights is None:
+        uniform = weights is None
+        if weights is None:
             weights = torch.ones_like(values[:, 0]) if self._silent is None else (~self._silent).double()
-        assert weights is not None
         largest = weights.detach().amax(1, True)
         if tied is not None:
             with_tie = unit_of(torch.cat([largest, tied[:, :1] / self._scale], 1))

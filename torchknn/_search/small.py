@@ -10,7 +10,12 @@ from torchknn._core.arrays import FLOATS
 from torchknn._core.inputs import plain_array, plain_tensor
 from torchknn._core.metric import Metric
 from torchknn._engines.choice import COMPILER
-from torchknn._engines.compiled.costs import WORTH_A_THREAD, measure_nanoseconds, scan_nanoseconds
+from torchknn._engines.compiled.costs import (
+    WORTH_A_THREAD,
+    listing_nanoseconds,
+    measure_nanoseconds,
+    scan_nanoseconds,
+)
 from torchknn._engines.compiled.declarations import SCAN
 from torchknn._engines.declaration import load
 
@@ -26,8 +31,8 @@ LONGEST_LIST = 256
 @lru_cache(maxsize=256)
 def most_rows(metric: Metric, columns: int, k: int, queries: int) -> float:
     """How many rows these queries can scan before threads, or another engine, might be quicker."""
-    measuring = queries * k * (measure_nanoseconds(metric, columns) + 15)
-    return (2 * WORTH_A_THREAD - measuring) / scan_nanoseconds(queries, 1, columns)
+    listing = listing_nanoseconds(queries * k, measure_nanoseconds(metric, columns))
+    return (2 * WORTH_A_THREAD - listing) / scan_nanoseconds(queries, 1, columns)
 
 
 @lru_cache(maxsize=16)

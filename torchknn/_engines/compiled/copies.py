@@ -23,8 +23,9 @@ from torchknn._engines.compiled.codegen.simd import (
 )
 from torchknn._engines.interface import Copies
 from torchknn._engines.sampling import has_many_copies
+from torchknn._util.one_thread import to_numpy
 
-from .measure import Rows, Space, as_array
+from .measure import Rows, Space
 
 MOST_COPIES = 64
 _NONE = np.empty(0, np.int32)
@@ -133,12 +134,12 @@ def distinct_queries(queries: Tensor) -> tuple[Tensor, Tensor | None]:
     if not has_many_copies(queries):
         return queries, None
     firsts, places = _groups(queries)
-    return torch.from_numpy(as_array(queries).take(firsts, 0)).view(queries.dtype), torch.from_numpy(places)
+    return torch.from_numpy(to_numpy(queries).take(firsts, 0)).view(queries.dtype), torch.from_numpy(places)
 
 
 def _groups(rows: Tensor) -> tuple[np.ndarray, np.ndarray]:
     """Each group's first row, and each row's group."""
-    count, data = len(rows), as_array(rows).ravel().view(np.uint8)
+    count, data = len(rows), to_numpy(rows).ravel().view(np.uint8)
     table = np.full(1 << (count + count // 4).bit_length(), _UNUSED, np.int32)
     firsts, places = np.empty(count, np.int64), np.empty(count, np.int32)
     return firsts[: _group_rows(data, len(data) // count, table, firsts, places)], places

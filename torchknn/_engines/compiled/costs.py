@@ -32,6 +32,11 @@ def measure_nanoseconds(metric: Metric, columns: int) -> float:
     return {Kind.GENERAL: 40 + 2.5 * columns, Kind.HAVERSINE: 80}.get(metric.kind, 12 + 0.15 * columns)
 
 
+def listing_nanoseconds(places: int, measuring: float) -> float:
+    """Filling so many places of the scan's lists, with rows that each take `measuring`."""
+    return places * (measuring + 15)
+
+
 def insert_nanoseconds(k: int) -> float:
     """A short list moves half its entries, and a long one sorts them in batches."""
     return 8 + min(k, 256) / 12

@@ -24,6 +24,7 @@ from torchknn._engines.compiled.codegen.simd import (
     loop,
     when,
 )
+from torchknn._util.one_thread import to_numpy
 from torchknn._util.threads import parallel_for
 
 _NO_SCALES = np.empty(0)
@@ -35,11 +36,6 @@ _FORMS |= {torch.uint8: 0xFF, torch.int8: -1, torch.uint16: 0xFFFF, torch.int16:
 _FEW = 4
 PLACES = 16
 """How many places `measure_places` takes at a time."""
-
-
-def as_array(rows: Tensor) -> np.ndarray:
-    """The rows' memory. NumPy has no bfloat16, so those come as their bits."""
-    return (rows.view(torch.int16) if rows.dtype is torch.bfloat16 else rows).numpy()
 
 
 class Rows(NamedTuple):
@@ -54,7 +50,7 @@ class Rows(NamedTuple):
 
     @staticmethod
     def of(rows: Tensor, metric: Metric) -> "Rows":
-        return Rows.of_array(as_array(rows), metric.unit_length, _FORMS[rows.dtype])
+        return Rows.of_array(to_numpy(rows), metric.unit_length, _FORMS[rows.dtype])
 
     @staticmethod
     def of_array(array: np.ndarray, cosine: bool, form: int = 0) -> "Rows":

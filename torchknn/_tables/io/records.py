@@ -62,8 +62,10 @@ def find_separator(lines: list[str]) -> str:
     text = re.sub(r"(?<=[,;])\t+", "", "".join(lines))  # Such tabs may be padding.
     present = [mark for mark in _SEPARATORS if mark in text or (mark == WHITESPACE and "\t" in text)]
     # A space or comma inside each row, as in `2.5 kg` or `1,200`, parts the rows evenly, but not the header.
-    if least := max((_even_records(lines, mark) for mark in "\t|" if mark in present), default=0):
-        present = [mark for mark in present if _even_records(lines, mark) >= least]
+    if preferred := [mark for mark in "\t|" if mark in present]:
+        even = {mark: _even_records(lines, mark) for mark in present}
+        least = max(even[mark] for mark in preferred)
+        present = [mark for mark in present if even[mark] >= least]
     fits = {separator: _fit(lines, separator) for separator in present if present != [","]}
     return max(fits, key=fits.__getitem__) if any(fits.values()) else ","
 

@@ -58,8 +58,8 @@ def pinned(dispatcher: Any) -> Callable[..., Any]:
 
 
 def is_cached(function: Any) -> bool:
-    """Whether a kernel has been compiled on this install."""
-    dispatcher = function if hasattr(function, "stats") else function.__wrapped__
+    """Whether a `pinned` kernel has been compiled on this install."""
+    dispatcher = function.__wrapped__
     folder, name = dispatcher.stats.cache_path, dispatcher.py_func.__qualname__
     return folder is not None and any(Path(folder).glob(f"*.{name}-*.nbc"))
 

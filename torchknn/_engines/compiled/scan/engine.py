@@ -13,7 +13,12 @@ from torchknn._core.ragged import RaggedLists
 from torchknn._core.ranking import EMPTY_SLOT
 from torchknn._engines.compiled.answers import Nearest, Within
 from torchknn._engines.compiled.copies import Indexed
-from torchknn._engines.compiled.costs import BETWEEN_PAUSES, WORTH_A_THREAD, scan_nanoseconds
+from torchknn._engines.compiled.costs import (
+    BETWEEN_PAUSES,
+    WORTH_A_THREAD,
+    listing_nanoseconds,
+    scan_nanoseconds,
+)
 from torchknn._engines.compiled.lists import NOTHING, Lists, list_bytes
 from torchknn._engines.compiled.measure import Rows
 from torchknn._engines.compiled.norm import Norm
@@ -68,7 +73,8 @@ class ScanEngine:
         return answers.finish()
 
     def _nanoseconds(self, queries: int, rows: int, k: int) -> float:
-        return scan_nanoseconds(queries, rows, self.norm.columns) + queries * k * (self.norm.measuring + 15)
+        listing = listing_nanoseconds(queries * k, self.norm.measuring)
+        return scan_nanoseconds(queries, rows, self.norm.columns) + listing
 
     def _answer(self, points: Rows, total: int, request: Request, answers: Nearest | Within) -> None:
         spans, count = request.spans, self.index.count

@@ -7,6 +7,7 @@ So an odd query costs its own time, and leaves the next one as fast as before.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -16,6 +17,7 @@ from torchknn._core.ragged import RaggedLists
 from torchknn._engines.compiled.answers import Nearest, Within
 from torchknn._engines.compiled.copies import Indexed
 from torchknn._engines.compiled.costs import BETWEEN_PAUSES, WORTH_A_THREAD
+from torchknn._engines.compiled.pool import Pool
 from torchknn._engines.interface import Found, Lookup, Request, Result
 from torchknn._util.threads import Once
 
@@ -58,23 +60,21 @@ class ScreenEngine:
         return answers.finish()
 
     def lookup(self, request: Request) -> Lookup:
-        step, spare = next(self._ladder(request.expected)), list[Rerun]()
+        step = next(self._ladder(request.expected))
         sweep = len(self.order) * step[0].nanoseconds(self.rows.shape[1])
         most = max(BAND, WORTH_A_THREAD * 2 / sweep) if sweep * BAND < BETWEEN_PAUSES / 10 else 0
 
         def make_pass(queries: Tensor) -> Pass:
             return self._pass(*step, queries, Nearest(self.index, request, len(queries)), request.k)
 
+        reruns = Pool(partial(Rerun, make_pass, self._guesses))
+
         def nearest(queries: np.ndarray, narrow: bool) -> Found | None:
             if len(queries) > most:
                 return None
-            try:
-                rerun = spare.pop()
-            except IndexError:
-                rerun = Rerun(queries, make_pass, self._guesses)
-            rerun = rerun if rerun.fits(queries) else Rerun(queries, make_pass, self._guesses)
+            rerun = reruns.take(key := (queries.shape, queries.dtype))
             found = rerun.nearest(queries, narrow)
-            spare.append(rerun)
+            reruns.give_back(key, rerun, queries.nbytes)
             return found
 
         return nearest
@@ -144,8 +144,10 @@ def _sweep_all(work: Pass, numbers: np.ndarray, guessing: bool) -> None:
 
     def search_block(some: np.ndarray) -> Iterator[None]:
         codes, size = work.encode(some), len(some)
-        ranges = Visits.through_all(sampled, size).ranges
-        guesses = guess_distances(screen, codes, ranges, rank, work.points.cosine) if seeded else math.inf
+        guesses: np.ndarray | float = math.inf
+        if seeded:
+            ranges = Visits.through_all(sampled, size).ranges
+            guesses = guess_distances(screen, codes, ranges, rank, work.points.cosine)
         block, lists = work.block(some, codes, guessing, guesses)
         return work.run(block, lists, Visits.through_all(len(screen.order), size), Scratch.of(size))
 

@@ -24,19 +24,19 @@ _LONGEST_REST = 64
 class Rerun:
     """One thread's pass over the first rung, for queries of one shape and dtype."""
 
-    def __init__(self, like: np.ndarray, make_pass: Callable[[Tensor], Pass], guessing: bool) -> None:
-        self._queries, self._numbers = like.copy(), np.arange(len(like))
+    def __init__(
+        self, make_pass: Callable[[Tensor], Pass], guessing: bool, shape: tuple[int, int], dtype: np.dtype
+    ) -> None:
+        total = shape[0]
+        self._queries, self._numbers = np.zeros(shape, dtype), np.arange(total)
         self._work = work = make_pass(torch.from_numpy(self._queries))
-        self._codes, self._spare = Codes.for_queries(work.coding, len(like)), encoding_scratch(work.coding)
+        self._codes, self._spare = Codes.for_queries(work.coding, total), encoding_scratch(work.coding)
         self._block, lists = work.block(self._numbers, self._codes, guessing)
-        self._scratch, self._results = Scratch.of(len(like)), work.answers.results
-        visits = Visits.through_all(len(work.screen.order), len(like))
+        self._scratch, self._results = Scratch.of(total), work.answers.results
+        visits = Visits.through_all(len(work.screen.order), total)
         whole = work.budget()._replace(pause=math.inf)  # the engine hands over no pass that is long
         self._arguments = work.screen, work.answers.searched, work.points, self._block, lists, visits, whole
         self._rest = self._last_rest = 0
-
-    def fits(self, queries: np.ndarray) -> bool:
-        return queries.shape == self._queries.shape and queries.dtype == self._queries.dtype
 
     def nearest(self, queries: np.ndarray, narrow: bool) -> Found | None:
         """None if a list is not proved. It then rests, longer each time, as the rows may be hard."""
